@@ -1,0 +1,36 @@
+"""Forecast what hands do next."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from handcast.data import Dataset as Dataset
+    from handcast.data import Episode as Episode
+    from handcast.data import Prediction as Prediction
+    from handcast.errors import HandcastError as HandcastError
+    from handcast.readers import read as read
+
+# Names load on first use, so that `handcast --help` and reading a file never wait for torch.
+_HOMES = {
+    "Dataset": "data",
+    "Episode": "data",
+    "HandcastError": "errors",
+    "Prediction": "data",
+    "evaluate": "evaluation",
+    "load": "models",
+    "read": "readers",
+    "simulate": "simulation",
+    "track": "tracking",
+    "train": "training",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'handcast' has no attribute {name!r}")
+    return getattr(import_module(f"handcast.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,129 @@
+"""What an `Episode` accepts, and what it says about the rest."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from handcast.errors import HandcastError
+from handcast.geometry import is_rigid
+from handcast.hands.skeleton import SIDES, hand_length
+from handcast.media.video import ArrayVideo, Video, VideoFile
+
+SOURCES = ("measured", "model-labelled", "simulated", "predicted")
+# Metres from the wrist to the middle fingertip: from under a newborn's hand to over any adult's.
+_SHORTEST, _LONGEST = 0.04, 0.6
+_UNITS = {"millimetres": 1000, "centimetres": 100, "inches": 39.37}
+
+# "T" is the number of frames, and any other letter is free. A type of None keeps booleans as they are.
+_ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
+    "joints": (("T", 2, 21, 3), np.float32),
+    "valid": (("T", 2), bool),
+    "T_world_camera": (("T", 4, 4), np.float32),
+    "intrinsics": ((3, 3), np.float64),
+    "up": ((3,), np.float32),
+    "contacts": (("T", 2, "V"), None),
+    "hand_parameters": (("T", 2, "P"), np.float32),
+    "wrist_rotations": (("T", 2, 3, 3), np.float32),
+    "causal_joints": (("T", 2, 21, 3), np.float32),
+    "causal_valid": (("T", 2), bool),
+    "point": ((3,), np.float32),
+    "object_points": (("N", 3), np.float32),
+    "T_world_object": (("T", 4, 4), np.float32),
+    "image_without_hands": (("H", "W", 3), np.uint8),
+}
+
+
+def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
+    """An episode's fields with their defaults filled in and their types settled."""
+    fields = dict(given)
+    frames = len(_array("joints", fields["joints"], None))
+    if frames == 0:
+        raise HandcastError("joints has no frames; an episode needs at least one")
+    if fields["valid"] is None:
+        fields["valid"] = np.ones((frames, 2), bool)
+    if fields["T_world_camera"] is None:
+        fields["T_world_camera"] = np.tile(np.eye(4), (frames, 1, 1))
+    if fields["causal_joints"] is None or fields["causal_valid"] is None:
+        fields["causal_valid"] = None if fields["causal_joints"] is None else fields["valid"]
+    fields |= {name: _array(name, fields[name], frames) for name in _ARRAYS if fields[name] is not None}
+
+    for joints, valid in (("joints", "valid"), ("causal_joints", "causal_valid")):
+        if fields[joints] is not None:
+            fields[joints] = _masked_joints(joints, fields[joints], fields[valid])
+    for name in _ARRAYS:
+        if fields[name] is not None and not np.isfinite(fields[name]).all():
+            raise HandcastError(f"{name} holds NaN or infinite values; repair or drop them")
+    _check_camera(fields["T_world_camera"], fields["intrinsics"])
+    if not 0 < fields["fps"] <= 1000:
+        raise HandcastError(f"fps is {fields['fps']}; give a frame rate above 0, up to 1000")
+    if fields["source"] not in SOURCES:
+        raise HandcastError(f"source is {fields['source']!r}; choose from {', '.join(SOURCES)}")
+    if not isinstance(fields["text"], str):
+        raise HandcastError(f"text is a {type(fields['text']).__name__}; give a string")
+    return fields | {
+        "fps": float(fields["fps"]),
+        "text": str(fields["text"]),
+        "name": str(fields["name"]),
+        "camera_translation_known": bool(fields["camera_translation_known"]),
+        "point_frame": None if fields["point_frame"] is None else int(fields["point_frame"]),
+        "labels": {str(key): str(value) for key, value in fields["labels"].items()},
+        "video": None if fields["video"] is None else _video(fields["video"], frames),
+    }
+
+
+def _array(name: str, value: Any, frames: int | None) -> ndarray:
+    shape, dtype = _ARRAYS[name]
+    try:
+        array = np.asarray(value, dtype or (bool if np.asarray(value).dtype == bool else np.float32))
+    except (TypeError, ValueError) as error:
+        raise HandcastError(f"{name} is not an array of numbers ({error})") from error
+    wanted = [frames if size == "T" and frames is not None else size for size in shape]
+    if array.ndim != len(wanted) or any(
+        isinstance(size, int) and size != found for size, found in zip(wanted, array.shape, strict=True)
+    ):
+        raise HandcastError(f"{name} has shape {array.shape}; it must be {'×'.join(map(str, wanted))}")
+    return array
+
+
+def _masked_joints(name: str, joints: ndarray, valid: ndarray) -> ndarray:
+    joints = np.where(valid[..., None, None], joints, np.float32(0))
+    _refuse(name, ~np.isfinite(joints).all((2, 3)), "are NaN or infinite")
+    lengths = hand_length(joints)
+    _refuse(name, valid & (lengths == 0), "all lie at one point")
+    typical = float(np.median(lengths[valid])) if valid.any() else _SHORTEST
+    if not _SHORTEST <= typical <= _LONGEST:
+        unit = min(_UNITS, key=lambda unit: abs(np.log(typical / _UNITS[unit] / 0.18)))
+        fix = f"they look like {unit}: divide by {_UNITS[unit]}" if typical > 3 else "check their unit"
+        raise HandcastError(f"{name} must be in metres, but a hand is {typical:.4g} long; {fix}")
+    return joints
+
+
+def _refuse(name: str, faulty: ndarray, fault: str) -> None:
+    if faulty.any():
+        frame, side = np.argwhere(faulty)[0]
+        raise HandcastError(
+            f"the {SIDES[side]} hand's {name} {fault} in frame {frame}; "
+            "repair them, or mark the hand as not valid there"
+        )
+
+
+def _check_camera(T_world_camera: ndarray, K: ndarray | None) -> None:
+    if not (rigid := is_rigid(T_world_camera)).all():
+        raise HandcastError(
+            f"T_world_camera is not a rotation and a translation in frame {rigid.argmin()}; "
+            "check that it is not scaled, mirrored or transposed"
+        )
+    if K is not None and not (K[0, 0] > 0 and K[1, 1] > 0 and np.allclose(K[2], [0, 0, 1])):
+        raise HandcastError("intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], with fx and fy over 0")
+
+
+def _video(video: Any, frames: int) -> Video:
+    if isinstance(video, str | Path):
+        video = VideoFile.open(video)
+    elif not isinstance(video, Video):
+        video = ArrayVideo(np.asarray(video))
+    if len(video) != frames:
+        raise HandcastError(f"the video has {len(video)} frames and the poses {frames}; cut them to match")
+    return video

@@ -1,0 +1,181 @@
+"""The type that every source makes and every consumer takes."""
+
+from dataclasses import InitVar, dataclass, field, replace
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Shaped
+from numpy import ndarray
+
+from handcast.data.checks import checked_fields
+from handcast.errors import HandcastError
+from handcast.geometry import rigid, transform_points
+from handcast.geometry.cameras import Intrinsics, Size
+from handcast.media.images import Picture
+from handcast.media.video import Video
+
+Source = Literal["measured", "model-labelled", "simulated", "predicted"]
+
+_PER_FRAME = (
+    "joints",
+    "valid",
+    "T_world_camera",
+    "video",
+    "contacts",
+    "hand_parameters",
+    "wrist_rotations",
+    "causal_joints",
+    "causal_valid",
+    "T_world_object",
+)
+
+
+class Span(NamedTuple):
+    """A sentence that holds from `start` to `end`, in seconds from the episode's first frame."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episode:
+    """Two hands (left, right) and a camera over time, in metres, in a world frame.
+
+    Only `joints` is needed. Where `valid` is false the joints mean nothing, and are stored as zeros.
+    `episode[a:b]` slices frames. docs/data.md describes each field.
+    """
+
+    joints: Float[ndarray, "T 2 21 3"]
+    valid: Bool[ndarray, "T 2"] = None  # type: ignore[assignment]  # Filled in: all true.
+    T_world_camera: Float[ndarray, "T 4 4"] = None  # type: ignore[assignment]  # Filled in: the identity.
+    intrinsics: Intrinsics | None = None
+    text: str = ""
+    fps: float = 30.0
+    name: str = ""
+    source: Source = "measured"
+    video: Video | None = None
+    up: Float[ndarray, "3"] | None = None
+    camera_translation_known: bool = True
+    # The hand model whose vertices `contacts` follow, and whose layout `hand_parameters` has.
+    hand_model: str = "builtin"
+    contacts: Shaped[ndarray, "T 2 vertices"] | None = None
+    hand_parameters: Float[ndarray, "T 2 values"] | None = None
+    wrist_rotations: Float[ndarray, "T 2 3 3"] | None = None
+    # A tracker's estimate from no later frame. Models observe these, and aim at `joints`.
+    causal_joints: Float[ndarray, "T 2 21 3"] | None = None
+    causal_valid: Bool[ndarray, "T 2"] | None = None
+    # Where the fingertips meet the object, in the world, and the frame in which they do.
+    point: Float[ndarray, "3"] | None = None
+    point_frame: int | None = None
+    # The object's surface, in its own frame if `T_world_object` is given, else in the world.
+    object_points: Float[ndarray, "n 3"] | None = None
+    T_world_object: Float[ndarray, "T 4 4"] | None = None
+    image_without_hands: Picture | None = None
+    spans: tuple[Span, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    # Skips the checks, for values that come from an episode which passed them.
+    _checked: InitVar[bool] = False
+
+    def __post_init__(self, _checked: bool) -> None:
+        if not _checked:
+            vars(self).update(checked_fields(vars(self)))
+        vars(self)["spans"] = tuple(Span(float(a), float(b), str(text)) for a, b, text in self.spans)
+
+    def __len__(self) -> int:
+        return len(self.joints)
+
+    def __repr__(self) -> str:
+        return f"Episode({self.name!r}, {len(self)} frames at {self.fps:g} fps, text={self.text!r})"
+
+    def __getitem__(self, frames: slice) -> Self:
+        if not isinstance(frames, slice):
+            raise TypeError("an episode takes a slice of frames, such as episode[:13]")
+        start, stop, step = frames.indices(len(self))
+        if step < 1 or start >= stop:
+            raise HandcastError(f"that slice takes none of the episode's {len(self)} frames in order")
+        first, last = start / self.fps, stop / self.fps
+        spans = [(a - first, b - first, text) for a, b, text in self.spans if a < last and b > first]
+        return self._with(
+            **{name: value[frames] for name in _PER_FRAME if (value := getattr(self, name)) is not None},
+            fps=self.fps / step,
+            spans=spans,
+            point_frame=None if self.point_frame is None else (self.point_frame - start) // step,
+            image_without_hands=self.image_without_hands if start == 0 else None,
+        )
+
+    @property
+    def size(self) -> Size | None:
+        """The video's height and width."""
+        return None if self.video is None else self.video.size
+
+    @property
+    def observed(self) -> tuple[Float[ndarray, "T 2 21 3"], Bool[ndarray, "T 2"]]:
+        """The joints and mask that a model may see: the causal ones, if there are any."""
+        if self.causal_joints is None or self.causal_valid is None:
+            return self.joints, self.valid
+        return self.causal_joints, self.causal_valid
+
+    def text_at(self, frame: int) -> str:
+        """The sentence of the span that holds at a frame, else the episode's."""
+        time = frame / self.fps
+        return next((span.text for span in self.spans if span.start <= time < span.end), self.text)
+
+    def until(self, seconds: float) -> Self:
+        """The frames up to and including the one nearest to a moment."""
+        end = (len(self) - 1) / self.fps
+        # The last frame is on show until len / fps, which players give as the clip's length.
+        if not 0 <= seconds <= len(self) / self.fps:
+            raise HandcastError(f"{seconds:g} s is outside the recording; choose from 0 to {end:.2f} s")
+        return self[: round(seconds * self.fps) + 1]
+
+    def resampled(self, fps: float) -> Self:
+        """The same motion at another rate. The last frame stays; joints and camera positions are
+        interpolated, and everything else comes from the nearest frame."""
+        if abs(fps / self.fps - 1) < 2e-3:
+            return self
+        step = self.fps / fps
+        at = np.maximum(len(self) - 1 - step * np.arange(int((len(self) - 1) / step + 1e-6) + 1), 0)[::-1]
+        nearest, before, after = at.round().astype(int), at.astype(int), np.ceil(at).astype(int)
+        changes = {name: value[nearest] for name in _PER_FRAME if (value := getattr(self, name)) is not None}
+
+        def blend(values: ndarray) -> ndarray:
+            share = (at - before).reshape(-1, *[1] * (values.ndim - 1))
+            return ((1 - share) * values[before] + share * values[after]).astype(values.dtype)
+
+        for joints, mask in (("joints", "valid"), ("causal_joints", "causal_valid")):
+            if (valid := getattr(self, mask)) is not None:
+                between = (valid[before] & valid[after])[..., None, None]
+                changes[joints] = np.where(between, blend(getattr(self, joints)), changes[joints])
+        changes["T_world_camera"][:, :3, 3] = blend(self.T_world_camera[:, :3, 3])
+        start = at[0] / self.fps
+        return self._with(
+            **changes,
+            fps=fps,
+            spans=[(a - start, b - start, text) for a, b, text in self.spans],
+            point_frame=None if self.point_frame is None else round((self.point_frame - at[0]) / step),
+        )
+
+    def transformed(self, T_new_world: Float[ndarray, "4 4"]) -> Self:
+        """The same episode in another world frame. Hand parameters are dropped; fit them again."""
+        rotation = T_new_world[:3, :3]
+
+        def moved(points: ndarray | None, T: ndarray = T_new_world) -> ndarray | None:
+            return None if points is None else transform_points(T, points[..., None, :])[..., 0, :]
+
+        placed = self.T_world_object is not None
+        return replace(
+            self,
+            joints=transform_points(T_new_world, self.joints),
+            T_world_camera=T_new_world @ self.T_world_camera,
+            causal_joints=moved(self.causal_joints),
+            point=moved(self.point),
+            up=moved(self.up, rigid(rotation, np.zeros(3))),
+            object_points=self.object_points if placed else moved(self.object_points),
+            T_world_object=None if self.T_world_object is None else T_new_world @ self.T_world_object,
+            wrist_rotations=None if self.wrist_rotations is None else rotation @ self.wrist_rotations,
+            hand_parameters=None,
+        )
+
+    def _with(self, **changes: object) -> Self:
+        return type(self)(**{**vars(self), **changes}, _checked=True)

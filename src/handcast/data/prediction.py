@@ -1,0 +1,104 @@
+"""Samples of the future, and `motion.npz`, the file that keeps them."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+
+from handcast.data.episode import Episode
+from handcast.data.records import from_record, to_record
+from handcast.errors import HandcastError, check_version, naming
+from handcast.files import PathLike, atomic, require_file
+from handcast.media.video import ArrayVideo
+
+VERSION = 1
+_SAMPLED = ("joints", "valid", "contacts", "T_world_camera", "wrist_rotations")
+_OBSERVED = "observed_"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Sequence[Episode]):
+    """K futures of T frames, in the input's world frame. `prediction[k]` is an `Episode`.
+
+    Sample 0 is the best single guess. `joints` hold a pose for both hands; `valid` says which take part.
+    """
+
+    joints: Float[ndarray, "K T 2 21 3"]
+    valid: Bool[ndarray, "K T 2"]
+    contacts: Float[ndarray, "K T 2 vertices"]
+    T_world_camera: Float[ndarray, "K T 4 4"]
+    wrist_rotations: Float[ndarray, "K T 2 3 3"]
+    fps: float
+    # The last observed frame, with the sentence that was used.
+    observed: Episode
+    hand_model: str = "builtin"
+
+    def __len__(self) -> int:
+        return len(self.joints)
+
+    def __repr__(self) -> str:
+        return f"Prediction({len(self)} samples of {self.joints.shape[1]} frames at {self.fps:g} fps)"
+
+    def __getitem__(self, sample: int) -> Episode:  # type: ignore[override]
+        past = self.observed
+        return Episode(
+            **{name: getattr(self, name)[sample] for name in _SAMPLED},
+            fps=self.fps,
+            hand_model=self.hand_model,
+            source="predicted",
+            name=past.name,
+            text=past.text,
+            intrinsics=past.intrinsics,
+            up=past.up,
+            camera_translation_known=past.camera_translation_known,
+        )
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write a `motion.npz` that needs no other file."""
+        if Path(path).exists() and not overwrite:
+            raise HandcastError(f"{path} already exists; choose another path, or pass overwrite=True")
+        past = self.observed
+        if past.video is not None:
+            past = replace(past, video=ArrayVideo(np.stack(list(past.video))))
+        values, observed = to_record(past)
+        arrays = {name: getattr(self, name) for name in _SAMPLED} | {"fps": self.fps, "version": VERSION}
+        arrays |= {"text": past.text, "hand_model": self.hand_model, "observed": json.dumps(values)}
+        arrays |= {_OBSERVED + name: array for name, array in observed.items()}
+        if past.intrinsics is not None:
+            arrays["intrinsics"] = past.intrinsics
+        with atomic(path) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        path = require_file(path)
+        try:
+            with path.open("rb") as file:
+                arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+            raise HandcastError(f"{path} is cut short or damaged ({error}); copy it again") from error
+        if "version" in arrays:
+            check_version(path, arrays["version"].tolist(), VERSION)
+        if missing := {*_SAMPLED, "version", "fps", "hand_model", "observed"} - set(arrays):
+            raise HandcastError(
+                f"{path} is not a handcast motion file (it lacks {', '.join(sorted(missing))}); "
+                "turn your own arrays into episodes with handcast.Episode"
+            )
+        observed = {k.removeprefix(_OBSERVED): v for k, v in arrays.items() if k.startswith(_OBSERVED)}
+        with naming(path):
+            prediction = cls(
+                **{name: arrays[name] for name in _SAMPLED},
+                fps=float(arrays["fps"]),
+                hand_model=str(arrays["hand_model"]),
+                observed=from_record(json.loads(str(arrays["observed"])), observed, path.parent),
+            )
+            if not list(prediction):  # Making each sample checks it.
+                raise HandcastError("it holds no samples; predict again")
+        return prediction

@@ -1,0 +1,58 @@
+"""Pinhole cameras with OpenCV's conventions: the centre of the top-left pixel is (0, 0).
+
+A picture's `size` is (height, width) throughout handcast.
+"""
+
+import numpy as np
+from jaxtyping import Float
+from numpy import ndarray
+
+from handcast.errors import HandcastError
+from handcast.geometry.transforms import rigid
+
+Size = tuple[int, int]
+Intrinsics = Float[ndarray, "3 3"]
+
+
+def intrinsics_from_fov(degrees: float, size: Size) -> Intrinsics:
+    """A centred camera with square pixels and this horizontal field of view."""
+    if not 1 <= degrees < 180:
+        raise HandcastError(f"a field of view of {degrees:g} is not possible; give degrees, from 1 to 179")
+    height, width = size
+    focal = width / 2 / np.tan(np.radians(degrees) / 2)
+    return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+
+
+def field_of_view(K: Intrinsics, size: Size) -> float:
+    """The horizontal field of view, in degrees."""
+    return float(np.degrees(2 * np.arctan(size[1] / 2 / K[0, 0])))
+
+
+def resize_intrinsics(K: Intrinsics, size: Size, new_size: Size) -> Intrinsics:
+    """The same camera after its picture is resized."""
+    sy, sx = new_size[0] / size[0], new_size[1] / size[1]
+    return np.array([[sx, 0, (sx - 1) / 2], [0, sy, (sy - 1) / 2], [0, 0, 1]]) @ K
+
+
+def project(K: Intrinsics, points: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch 2"]:
+    """The pixels (x, y) of points in the camera's frame."""
+    homogeneous = points @ K.T
+    return homogeneous[..., :2] / homogeneous[..., 2:]
+
+
+def unproject(
+    K: Intrinsics, pixels: Float[ndarray, "*batch 2"], depth: Float[ndarray, "*#batch"] | float = 1.0
+) -> Float[ndarray, "*batch 3"]:
+    """The points in the camera's frame that lie behind pixels (x, y), at z = `depth`."""
+    homogeneous = np.concatenate([pixels, np.ones_like(pixels[..., :1])], -1)
+    return homogeneous @ np.linalg.inv(K).T * np.asarray(depth)[..., None]
+
+
+def look_at(
+    eye: Float[ndarray, "*#batch 3"], target: Float[ndarray, "*#batch 3"], up: Float[ndarray, "*#batch 3"]
+) -> Float[ndarray, "*batch 4 4"]:
+    """`T_world_camera` for an upright camera at `eye` that faces `target`."""
+    forward = (target - eye) / np.linalg.norm(target - eye, axis=-1, keepdims=True)
+    right = np.cross(forward, up)
+    right = right / np.linalg.norm(right, axis=-1, keepdims=True)
+    return rigid(np.stack([right, np.cross(forward, right), forward], -1), eye)

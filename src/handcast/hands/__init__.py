@@ -1,0 +1,1 @@
+"""The skeleton, hand models and fitting. Only `skeleton` can be imported without torch."""

@@ -1,0 +1,23 @@
+"""The 21 joints: the wrist, then thumb, index, middle, ring and little finger, from base to tip."""
+
+import numpy as np
+from jaxtyping import Float
+from numpy import ndarray
+
+SIDES = ("left", "right")
+FINGERS = ("thumb", "index", "middle", "ring", "little")
+JOINTS = 21
+WRIST, MIDDLE_KNUCKLE = 0, 9
+KNUCKLES = [1, 5, 9, 13, 17]
+FINGERTIPS = [4, 8, 12, 16, 20]
+# Bone i runs from joint BONE_STARTS[i] to joint i + 1.
+BONE_STARTS = [WRIST if joint in KNUCKLES else joint - 1 for joint in range(1, JOINTS)]
+
+
+def bone_lengths(joints: Float[ndarray, "*batch 21 3"]) -> Float[ndarray, "*batch 20"]:
+    return np.linalg.norm(joints[..., 1:, :] - joints[..., BONE_STARTS, :], axis=-1)
+
+
+def hand_length(joints: Float[ndarray, "*batch 21 3"]) -> Float[ndarray, "*batch"]:
+    """The length along the bones from the wrist to the tip of the middle finger."""
+    return bone_lengths(joints)[..., MIDDLE_KNUCKLE - 1 : MIDDLE_KNUCKLE + 3].sum(-1)

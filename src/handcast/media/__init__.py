@@ -1,0 +1,1 @@
+"""Pictures and video in and out, the rasteriser, and overlays."""

@@ -1,0 +1,34 @@
+"""Photos as upright RGB arrays."""
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageOps
+
+from handcast.errors import HandcastError
+from handcast.files import PathLike, require_file
+from handcast.geometry.cameras import Size
+
+Picture = UInt8[np.ndarray, "height width 3"]
+
+
+def read_image(path: PathLike) -> Picture:
+    path = require_file(path)
+    try:
+        with Image.open(path) as image:
+            return np.array(ImageOps.exif_transpose(image).convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise HandcastError(f"{path} is not a readable picture ({error}); save it again") from error
+
+
+def resize(picture: Picture, size: Size) -> Picture:
+    if picture.shape[:2] == size:
+        return picture
+    shrinking = size[1] < picture.shape[1]
+    return cv2.resize(picture, size[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
+
+
+def fit_within(size: Size, longest: int) -> Size:
+    """`size`, shrunk if need be until its longer side is `longest`."""
+    scale = min(1.0, longest / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

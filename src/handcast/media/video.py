@@ -1,0 +1,167 @@
+"""Videos as lazy sequences of upright RGB frames."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Self, overload
+
+import av
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from handcast.errors import HandcastError
+from handcast.files import PathLike, atomic, require_file
+from handcast.geometry.cameras import Size
+from handcast.media.images import Picture, resize
+
+
+class Video(ABC):
+    """`video[i]` is a picture; `video[a:b]` and `video[indices]` are videos, and decode nothing."""
+
+    @property
+    @abstractmethod
+    def size(self) -> Size: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def frames(self, size: Size | None = None) -> Iterator[Picture]:
+        """The pictures in order, one in memory at a time, resized if a size is given."""
+
+    @abstractmethod
+    def _select(self, index: slice | Int[np.ndarray, " n"]) -> Self: ...
+
+    def __iter__(self) -> Iterator[Picture]:
+        return self.frames()
+
+    @overload
+    def __getitem__(self, index: int) -> Picture: ...
+    @overload
+    def __getitem__(self, index: slice | np.ndarray) -> Self: ...
+    def __getitem__(self, index: int | slice | np.ndarray) -> Picture | Self:
+        if isinstance(index, slice | np.ndarray):
+            return self._select(index)
+        (picture,) = self._select(np.array([index]))
+        return picture
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayVideo(Video):
+    """Frames in memory."""
+
+    pixels: UInt8[np.ndarray, "frames height width 3"]
+
+    def __post_init__(self) -> None:
+        if self.pixels.ndim != 4 or self.pixels.shape[-1] != 3 or self.pixels.dtype != np.uint8:
+            raise HandcastError(
+                f"video is {self.pixels.dtype} of shape {self.pixels.shape}; give uint8 RGB, T×H×W×3"
+            )
+
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[1], self.pixels.shape[2]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def frames(self, size: Size | None = None) -> Iterator[Picture]:
+        return (resize(picture, size or self.size) for picture in self.pixels)
+
+    def _select(self, index: slice | np.ndarray) -> Self:
+        return replace(self, pixels=self.pixels[index])
+
+
+@dataclass(frozen=True, eq=False)
+class VideoFile(Video):
+    """Frames of a file, named by their timestamps in seconds. Make one with `VideoFile.open`."""
+
+    path: Path
+    times: Float[np.ndarray, " frames"]
+    upright_size: Size
+    # Left, top, right and bottom, in upright pixels.
+    crop: tuple[int, int, int, int] | None = None
+
+    @classmethod
+    def open(cls, path: PathLike, fps: float | None = None) -> Self:
+        """Every frame of a file or, given `fps`, the nearest frame to each tick of that clock."""
+        path = require_file(path)
+        with _decoding(path) as (container, stream):
+            packets = (p for p in container.demux(stream) if p.pts is not None and not p.is_discard)
+            times = np.sort([float(packet.pts * packet.time_base) for packet in packets])
+            container.seek(0)
+            first = next(container.decode(stream), None)
+        if first is None or not len(times):
+            raise HandcastError(f"{path} has no frames; copy or export it again")
+        if fps is not None:
+            ticks = np.arange(times[0], times[-1] + 0.5 / fps, 1 / fps)
+            times = times[np.searchsorted((times[:-1] + times[1:]) / 2, ticks)]
+        turned = round(first.rotation / 90) % 2
+        size = (first.width, first.height) if turned else (first.height, first.width)
+        return cls(path.resolve(), times, size)
+
+    @property
+    def size(self) -> Size:
+        if self.crop is None:
+            return self.upright_size
+        left, top, right, bottom = self.crop
+        return bottom - top, right - left
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def frames(self, size: Size | None = None) -> Iterator[Picture]:
+        if not self.path.exists():
+            raise HandcastError(f"{self.path} is no longer there; put it back, or import the data again")
+        with _decoding(self.path) as (container, stream):
+            frame, decoded = None, iter(())
+            for time in self.times:
+                if frame is None or not -1e-4 < time - frame.time < 2:
+                    container.seek(round(time / stream.time_base), stream=stream)
+                    frame, decoded = None, container.decode(stream)
+                while frame is None or frame.time < time - 1e-4:
+                    if (frame := next(decoded, None)) is None:
+                        raise HandcastError(f"{self.path} is cut short at {time:.2f} s; copy it again")
+                yield resize(self._upright(frame), size or self.size)
+
+    def _upright(self, frame: av.VideoFrame) -> Picture:
+        picture = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+        if self.crop is not None:
+            left, top, right, bottom = self.crop
+            picture = picture[top:bottom, left:right]
+        return np.ascontiguousarray(picture)
+
+    def _select(self, index: slice | np.ndarray) -> Self:
+        return replace(self, times=self.times[index])
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+    try:
+        # A playlist saved as a video must not make FFmpeg reach for the network.
+        with av.open(str(path.resolve()), "r", options={"protocol_whitelist": "file"}) as container:
+            if not container.streams.video:
+                raise HandcastError(f"{path} holds no video; give a video file")
+            yield container, container.streams.video[0]
+    except av.FFmpegError as error:
+        raise HandcastError(
+            f"{path} is not a readable video ({error.strerror}); copy or export it again"
+        ) from error
+
+
+def write_video(path: PathLike, pictures: Iterable[Picture], fps: float, quality: int = 20) -> None:
+    """Write H.264 that browsers play. `quality` is x264's CRF. An odd side grows by one pixel."""
+    with atomic(path) as draft, av.open(str(draft), "w", options={"movflags": "faststart"}) as container:
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "veryfast"})
+        for index, picture in enumerate(pictures):
+            height, width = picture.shape[:2]
+            if height % 2 or width % 2:
+                picture = np.pad(picture, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+            if index == 0:
+                stream.height, stream.width = picture.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+        container.mux(stream.encode())

@@ -1,0 +1,37 @@
+"""Progress bars and notes for people, on standard error."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+
+# Markup is off because file names and captions pass through here.
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def note(message: str) -> None:
+    """Tell the user something, in one line."""
+    console.print("".join(c if c.isprintable() else " " for c in message))
+
+
+def progress_bar() -> Progress:
+    """A bar that shows on a terminal, and stays out of logs."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+
+
+def with_progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Iterate under a progress bar."""
+    with progress_bar() as bar:
+        yield from bar.track(items, total=total, description=description)
