@@ -9,6 +9,7 @@ from numpy import ndarray
 from handcast.errors import HandcastError
 from handcast.geometry import is_rigid
 from handcast.hands.skeleton import SIDES, hand_length
+from handcast.hands.template import template
 from handcast.media.video import ArrayVideo, Video, VideoFile
 
 SOURCES = ("measured", "model-labelled", "simulated", "predicted")
@@ -56,6 +57,12 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
         if fields[name] is not None and not np.isfinite(fields[name]).all():
             raise HandcastError(f"{name} holds NaN or infinite values; repair or drop them")
     _check_camera(fields["T_world_camera"], fields["intrinsics"])
+    if fields["contacts"] is not None and fields["hand_model"] == "builtin":
+        found, wanted = fields["contacts"].shape[-1], len(template().anchors)
+        if found != wanted:
+            raise HandcastError(
+                f"contacts has {found} vertices and the built-in hand {wanted}; name their mesh in hand_model"
+            )
     if not 0 < fields["fps"] <= 1000:
         raise HandcastError(f"fps is {fields['fps']}; give a frame rate above 0, up to 1000")
     if fields["source"] not in SOURCES:

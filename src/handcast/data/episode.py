@@ -1,7 +1,7 @@
 """The type that every source makes and every consumer takes."""
 
 from dataclasses import InitVar, dataclass, field, replace
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
@@ -82,6 +82,11 @@ class Episode:
             vars(self).update(checked_fields(vars(self)))
         vars(self)["spans"] = tuple(Span(float(a), float(b), str(text)) for a, b, text in self.spans)
 
+    @classmethod
+    def without_hands(cls, frames: int = 1, **fields: Any) -> Self:
+        """An episode in which no hand is known, such as a photo of an empty table."""
+        return cls(np.zeros((frames, 2, 21, 3)), np.zeros((frames, 2), bool), **fields)
+
     def __len__(self) -> int:
         return len(self.joints)
 
@@ -94,15 +99,8 @@ class Episode:
         start, stop, step = frames.indices(len(self))
         if step < 1 or start >= stop:
             raise HandcastError(f"that slice takes none of the episode's {len(self)} frames in order")
-        first, last = start / self.fps, stop / self.fps
-        spans = [(a - first, b - first, text) for a, b, text in self.spans if a < last and b > first]
-        return self._with(
-            **{name: value[frames] for name in _PER_FRAME if (value := getattr(self, name)) is not None},
-            fps=self.fps / step,
-            spans=spans,
-            point_frame=None if self.point_frame is None else (self.point_frame - start) // step,
-            image_without_hands=self.image_without_hands if start == 0 else None,
-        )
+        changes = {name: value[frames] for name in _PER_FRAME if (value := getattr(self, name)) is not None}
+        return self._retimed(changes, start, step)
 
     @property
     def size(self) -> Size | None:
@@ -121,6 +119,14 @@ class Episode:
         time = frame / self.fps
         return next((span.text for span in self.spans if span.start <= time < span.end), self.text)
 
+    def point_after(self, frame: float) -> Float[ndarray, "3"] | None:
+        """The contact point, unless the hand reached it before this frame."""
+        return self.point if self.point_frame is None or self.point_frame >= frame else None
+
+    def contacts_for(self, hand_model: str) -> Shaped[ndarray, "T 2 vertices"] | None:
+        """The contacts, if they follow this hand model's vertices."""
+        return self.contacts if self.hand_model == hand_model else None
+
     def until(self, seconds: float) -> Self:
         """The frames up to and including the one nearest to a moment."""
         end = (len(self) - 1) / self.fps
@@ -129,32 +135,31 @@ class Episode:
             raise HandcastError(f"{seconds:g} s is outside the recording; choose from 0 to {end:.2f} s")
         return self[: round(seconds * self.fps) + 1]
 
-    def resampled(self, fps: float) -> Self:
-        """The same motion at another rate. The last frame stays; joints and camera positions are
-        interpolated, and everything else comes from the nearest frame."""
-        if abs(fps / self.fps - 1) < 2e-3:
-            return self
+    def around(self, now: float, frames: range, fps: float) -> Self:
+        """Resample by a clock of `fps` that reads 0 at frame `now`: `range(-12, 1)` gives 13 frames that
+        end there, and `range(1, 31)` the next 30.
+
+        Joints and the camera's position are interpolated; the rest comes from the nearest frame. Outside the
+        recording no hand is valid, and everything else holds still.
+        """
         step = self.fps / fps
-        at = np.maximum(len(self) - 1 - step * np.arange(int((len(self) - 1) / step + 1e-6) + 1), 0)[::-1]
+        wanted = now + step * np.array(frames)
+        at = wanted.clip(0, len(self) - 1)
         nearest, before, after = at.round().astype(int), at.astype(int), np.ceil(at).astype(int)
         changes = {name: value[nearest] for name in _PER_FRAME if (value := getattr(self, name)) is not None}
 
         def blend(values: ndarray) -> ndarray:
-            share = (at - before).reshape(-1, *[1] * (values.ndim - 1))
-            return ((1 - share) * values[before] + share * values[after]).astype(values.dtype)
+            share = (at - before).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1))
+            return values[before] + share * (values[after] - values[before])
 
         for joints, mask in (("joints", "valid"), ("causal_joints", "causal_valid")):
             if (valid := getattr(self, mask)) is not None:
+                changes[mask] &= (np.abs(wanted - at) < 0.1)[:, None]
                 between = (valid[before] & valid[after])[..., None, None]
-                changes[joints] = np.where(between, blend(getattr(self, joints)), changes[joints])
+                blended = np.where(between, blend(getattr(self, joints)), changes[joints])
+                changes[joints] = blended * changes[mask][..., None, None]
         changes["T_world_camera"][:, :3, 3] = blend(self.T_world_camera[:, :3, 3])
-        start = at[0] / self.fps
-        return self._with(
-            **changes,
-            fps=fps,
-            spans=[(a - start, b - start, text) for a, b, text in self.spans],
-            point_frame=None if self.point_frame is None else round((self.point_frame - at[0]) / step),
-        )
+        return self._retimed(changes, float(wanted[0]), step)
 
     def transformed(self, T_new_world: Float[ndarray, "4 4"]) -> Self:
         """The same episode in another world frame. Hand parameters are dropped; fit them again."""
@@ -177,5 +182,13 @@ class Episode:
             hand_parameters=None,
         )
 
-    def _with(self, **changes: object) -> Self:
-        return type(self)(**{**vars(self), **changes}, _checked=True)
+    def _retimed(self, per_frame: dict[str, Any], start: float, step: float) -> Self:
+        """This episode with new frames, the first from frame `start` and each `step` frames on."""
+        first, last = start / self.fps, (start + step * len(per_frame["joints"])) / self.fps
+        changes = {
+            "fps": self.fps / step,
+            "spans": [(a - first, b - first, text) for a, b, text in self.spans if a < last and b > first],
+            "point_frame": None if self.point_frame is None else round((self.point_frame - start) / step),
+            "image_without_hands": self.image_without_hands if start == 0 else None,
+        }
+        return type(self)(**vars(self) | per_frame | changes, _checked=True)

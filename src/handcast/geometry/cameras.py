@@ -12,6 +12,8 @@ from handcast.geometry.transforms import rigid
 
 Size = tuple[int, int]
 Intrinsics = Float[ndarray, "3 3"]
+# The horizontal field of view that stands in for an unknown one: about a phone's main camera, held level.
+GUESSED_FOV = 70.0
 
 
 def intrinsics_from_fov(degrees: float, size: Size) -> Intrinsics:

@@ -1,5 +1,7 @@
 """Photos as upright RGB arrays."""
 
+import os
+
 import cv2
 import numpy as np
 from jaxtyping import UInt8
@@ -19,6 +21,16 @@ def read_image(path: PathLike) -> Picture:
             return np.array(ImageOps.exif_transpose(image).convert("RGB"))
     except (OSError, Image.DecompressionBombError) as error:
         raise HandcastError(f"{path} is not a readable picture ({error}); save it again") from error
+
+
+def as_picture(picture: Picture | PathLike) -> Picture:
+    """A picture from its file, or an array that has been checked to be one."""
+    if isinstance(picture, str | os.PathLike):
+        return read_image(picture)
+    picture = np.asarray(picture)
+    if picture.ndim != 3 or picture.shape[2] != 3 or picture.dtype != np.uint8:
+        raise HandcastError(f"the picture is {picture.dtype} of shape {picture.shape}; give uint8 RGB, H×W×3")
+    return picture
 
 
 def resize(picture: Picture, size: Size) -> Picture:

@@ -91,7 +91,13 @@ def _plain(array: object, dtype: type = np.float64) -> ndarray:
 
 @njit(cache=True, nogil=True, boundscheck=True)
 def _shade(
-    vertices: ndarray, faces: ndarray, colours: ndarray, T: ndarray, K: ndarray, ambient: float, lamps: ndarray
+    vertices: ndarray,
+    faces: ndarray,
+    colours: ndarray,
+    T: ndarray,
+    K: ndarray,
+    ambient: float,
+    lamps: ndarray,
 ) -> tuple[ndarray, ndarray]:
     """Each vertex as (x·z, y·z, z) in pixels, and its lit colour from 0 to 255. Checks the faces' indices."""
     count = len(vertices)

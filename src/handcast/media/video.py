@@ -113,10 +113,13 @@ class VideoFile(Video):
     def __len__(self) -> int:
         return len(self.times)
 
-    def frames(self, size: Size | None = None) -> Iterator[Picture]:
+    def require_path(self) -> Path:
         if not self.path.exists():
             raise HandcastError(f"{self.path} is no longer there; put it back, or import the data again")
-        with _decoding(self.path) as (container, stream):
+        return self.path
+
+    def frames(self, size: Size | None = None) -> Iterator[Picture]:
+        with _decoding(self.require_path()) as (container, stream):
             frame, decoded = None, iter(())
             for time in self.times:
                 if frame is None or not -1e-4 < time - frame.time < 2:

@@ -1,0 +1,35 @@
+"""Arrays that are slow to compute, kept on disk under a key that names everything they depend on."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from handcast.files import atomic, cache_folder
+from handcast.media.video import Video, VideoFile
+
+
+def cached(key: tuple[object, ...], compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """The array for `key`, memory-mapped. One file an entry, so several writers cannot clash."""
+    digest = hashlib.sha256()
+    for part in key:
+        is_array = isinstance(part, np.ndarray)
+        digest.update(repr((np.shape(part), type(part)) if is_array else part).encode())
+        digest.update(np.asarray(part).tobytes() if is_array else b"")
+    name = digest.hexdigest()
+    path = cache_folder() / "features" / name[:2] / f"{name[2:40]}.npy"
+    with suppress(FileNotFoundError, ValueError, EOFError):
+        return np.load(path, mmap_mode="r")
+    array = compute()
+    with atomic(path) as draft:
+        np.save(draft, array)
+    return array
+
+
+def video_key(video: Video) -> tuple[object, ...]:
+    """What a video's pixels depend on."""
+    if not isinstance(video, VideoFile):
+        return tuple(video)
+    stat = video.require_path().stat()
+    return str(video.path), stat.st_size, stat.st_mtime_ns, video.crop, video.times

@@ -1,0 +1,5 @@
+"""Protocols, metrics and reports."""
+
+from handcast.evaluation.motion import evaluate
+
+__all__ = ["evaluate"]

@@ -1,0 +1,42 @@
+"""One safetensors file that holds a model whole: weights, statistics, config, notice and format version."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from handcast.errors import HandcastError, check_version
+from handcast.files import atomic, require_file
+
+VERSION = 1
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tensors: dict[str, Tensor]
+    # JSON values. "kind" says what the tensors are.
+    facts: dict[str, Any]
+
+    def write(self, path: Path) -> None:
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in self.tensors.items()}
+        with atomic(path) as draft:
+            draft.write_bytes(save(tensors, {"handcast": json.dumps(self.facts | {"version": VERSION})}))
+
+    @classmethod
+    def read(cls, path: Path, kind: str) -> Self:
+        try:
+            with safe_open(require_file(path), "pt") as file:
+                facts = json.loads((file.metadata() or {}).get("handcast", "{}"))
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except (SafetensorError, json.JSONDecodeError) as error:
+            raise HandcastError(f"{path} is cut short or is not a checkpoint; copy it again") from error
+        if facts:
+            check_version(path, facts.get("version"), VERSION)
+        if facts.get("kind") != kind:
+            raise HandcastError(f"{path} is not a handcast {kind}; give a run folder or its {MODEL_FILE}")
+        return cls(tensors, facts)

@@ -1,0 +1,1 @@
+"""CoherentHand: a VLM-guided codebook, an indexer and a flow decoder. docs/architecture.md maps it."""

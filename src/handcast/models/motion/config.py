@@ -1,0 +1,57 @@
+"""The sizes and choices that a checkpoint records."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import ConfigDict, PositiveInt, with_config
+
+Decoder = Literal["flow", "latentact"]
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Seen:
+    """What the training data held. A model ignores an input that it never met; a width of 0 means that."""
+
+    text_width: int = 0
+    image_width: int = 0
+    vlm_width: int = 0
+    point: bool = False
+    contacts: bool = False
+    camera_motion: bool = False
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class MotionConfig:
+    """The defaults are the paper's sizes and encoders."""
+
+    image_encoder: str = "facebook/deit-base-distilled-patch16-224"
+    image_size: PositiveInt = 224
+    text_encoder: str = "openai/clip-vit-base-patch32"
+    vlm: str | None = "Qwen/Qwen2.5-VL-7B-Instruct"
+    hand_model: str = "builtin"
+
+    fps: float = 30.0
+    history: PositiveInt = 13
+    horizon: PositiveInt = 30
+
+    width: PositiveInt = 512
+    feedforward: PositiveInt = 2048
+    heads: PositiveInt = 4
+    dropout: float = 0.1
+    levels: PositiveInt = 6
+    codes: PositiveInt = 512
+    context_layers: PositiveInt = 1
+    # Alternatives to the best guess that the indexer proposes.
+    plans: PositiveInt = 4
+    flow_blocks: PositiveInt = 4
+
+    steps: PositiveInt = 1
+    # These two scale the randomness of every sample but the first.
+    code_temperature: float = 0.5
+    noise_scale: float = 0.5
+    # The weight on jerk when a trajectory is decoded; 0 leaves it as the network gave it.
+    smoothing: float = 10.0
+
+    seen: Seen = Seen()

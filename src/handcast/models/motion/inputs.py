@@ -1,0 +1,109 @@
+"""An observation as tokens. An input that is missing becomes a learned token, so each is optional."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from handcast.hands.skeleton import FINGERTIPS, WRIST
+from handcast.models.motion.batches import Observation, Sparse, Views
+from handcast.models.motion.config import MotionConfig
+from handcast.models.motion.layers import mlp
+from handcast.models.motion.trajectory import HAND, Anchor, hands_of, palms
+
+_KEY_JOINTS = [WRIST, *FINGERTIPS]
+# The left hand, the right hand, the camera, the point, the text, and two each for the image and the goal.
+TOKENS = 9
+
+
+class Tokens(NamedTuple):
+    tokens: Float[Tensor, "batch 9 width"]
+    # For rows with an image: a logit for each patch holding the contact point.
+    location: Float[Tensor, "n patches"] | None
+
+
+class PatchReader(nn.Module):
+    """Finds the object: several attention maps over the patches, steered by the text and the point.
+
+    Each map returns what it saw and where. Training points the first map at the contact point.
+    """
+
+    def __init__(self, config: MotionConfig, maps: int = 4) -> None:
+        super().__init__()
+        width = config.width
+        self.pooled = mlp(config.seen.image_width, width, width, config.dropout)
+        self.patch = nn.Linear(config.seen.image_width, width)
+        self.place = nn.Linear(4, width)
+        self.steer = nn.Linear(width, 2 * width)
+        self.logits = nn.Linear(width, maps)
+        self.found = mlp(maps * (width + 2), width, width)
+
+    def forward(self, views: Views, text: Tensor, point: Float[Tensor, "n 4"]) -> tuple[Tensor, Tensor]:
+        features, rays = views.features.values, views.rays
+        features = nn.functional.layer_norm(features, features.shape[-1:])
+        offsets = rays - (point[:, :2] / point[:, 2:3].clamp_min(0.05))[:, None]
+        nearness = torch.exp(-offsets.square().sum(-1, keepdim=True) / rays.new_tensor([0.01, 0.1]))
+        place = torch.cat([rays, 4 * nearness * point[:, None, 3:]], -1)
+        scale, shift = self.steer(text)[:, None].chunk(2, -1)
+        patches = nn.functional.gelu(self.patch(features[:, 1:]) * (1 + scale) + shift + self.place(place))
+        logits = 4 * self.logits(patches).mT
+        found = logits.softmax(-1) @ torch.cat([patches, 4 * rays], -1)
+        return torch.stack([self.pooled(features[:, 0]), self.found(found.flatten(1))], 1), logits[:, 0]
+
+
+class InputEncoder(nn.Module):
+    def __init__(self, config: MotionConfig) -> None:
+        super().__init__()
+        width, seen = config.width, config.seen
+        # Each frame gives the key joints' offsets and velocities, and a flag. Then the pose and the point.
+        per_hand = config.history * (6 * len(_KEY_JOINTS) + 1) + HAND + 4
+        self.hand = nn.Sequential(mlp(per_hand, 4 * width, 2 * width, config.dropout), nn.GELU())
+        self.sides = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(2))
+        self.camera = mlp(config.history * 12, width, width, config.dropout) if seen.camera_motion else None
+        self.point = mlp(4, width, width)
+        self.text = mlp(seen.text_width, width, width, config.dropout) if seen.text_width else None
+        self.picture = PatchReader(config) if seen.image_width else None
+        self.kinds = nn.Parameter(0.1 * torch.randn(TOKENS, width))
+
+    def forward(self, observation: Observation, anchor: Anchor) -> Tokens:
+        # Inputs are scaled by fixed physical units: a statistic from still cameras would blow up a moving one.
+        past, blank = observation.past, anchor.state.new_zeros(len(anchor.state), self.kinds.shape[1])
+        point = _or(observation.point, lambda p: nn.functional.pad(p, (0, 1), value=1), blank[:, :4])
+        hands = self.hand(self._hand_features(observation, anchor, point))
+        camera = text = blank
+        if self.camera:
+            camera = self.camera(10 * (past.camera - torch.eye(4).to(blank))[..., :3, :].flatten(1))
+        if self.text:
+            text = _or(observation.text, self.text, blank)
+        tokens = [side(hand) for side, hand in zip(self.sides, hands.unbind(1), strict=True)]
+        tokens += [camera, self.point(point * point.new_tensor([4, 4, 4, 1])), text]
+        locations = []
+        for views in (observation.image, observation.goal):
+            if self.picture and views:
+                rows = views.features.present
+                read, location = self.picture(views, text[rows], point[rows])
+                tokens += views.features.spread(read).unbind(1)
+                locations.append(location)
+            else:
+                tokens += [blank, blank]
+                locations.append(None)
+        return Tokens(torch.stack(tokens, 1) + self.kinds, locations[0])
+
+    def _hand_features(self, observation: Observation, anchor: Anchor, point: Tensor) -> Tensor:
+        past, seen = observation.past, anchor.seen[..., None]
+        joints, valid = past.joints[..., _KEY_JOINTS, :].transpose(1, 2), past.valid.mT[..., None]
+        pose = hands_of(anchor.state)
+        offsets = (joints - pose[:, :, None, None, :3]).flatten(-2) * valid
+        velocities = offsets.diff(dim=2, prepend=offsets[:, :, :1]) * (valid & valid.roll(1, 2))
+        frames = torch.cat([10 * offsets, 100 * velocities, valid], -1).flatten(-2)
+        position = 5 * (pose[..., :3] - pose.new_tensor([0, 0, 0.5]))
+        fingers = pose[..., 9:] - pose.new_tensor([1, 0, 0, 0, 1, 0]).repeat(15)
+        given = point[:, None, 3:].expand(-1, 2, -1)
+        to_point = 10 * (point[:, None, :3] - palms(anchor.state)) * given
+        return torch.cat([frames, position, 2 * pose[..., 3:9], fingers, to_point, given], -1) * seen
+
+
+def _or(sparse: Sparse | None, encode: Callable[[Tensor], Tensor], blank: Tensor) -> Tensor:
+    return blank if sparse is None else sparse.spread(encode(sparse.values))

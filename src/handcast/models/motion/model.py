@@ -1,0 +1,231 @@
+"""The motion model as users meet it: episodes in, predictions out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from numbers import Integral
+from typing import Any, get_args, overload
+
+import numpy as np
+import torch
+from numpy import ndarray
+from numpy.typing import ArrayLike
+
+from handcast.data import Episode, Prediction
+from handcast.errors import HandcastError
+from handcast.files import PathLike
+from handcast.geometry import invert, transform_points
+from handcast.hands.skeleton import FINGERTIPS
+from handcast.media.images import Picture, as_picture
+from handcast.models.encoders import ImageEncoder, TextEncoder
+from handcast.models.motion.batches import HAND_CHOICES, Observation, Query, Track, View, map_tensors
+from handcast.models.motion.config import Decoder
+from handcast.models.motion.network import STAGES, Draws, MotionNetwork
+
+MOST_SAMPLES, MOST_STEPS, LONGEST_HORIZON, MOST_FRAMES = 1000, 1000, 3000, 100_000
+# Metres from the camera. A point further off is taken for a slip of units.
+FURTHEST_POINT = 10.0
+_ROWS_AT_ONCE = 256
+_REACHED = 0.05
+
+
+@dataclass(frozen=True)
+class _Future:
+    """One sample so far, in the world."""
+
+    track: Track
+    contacts: ndarray
+    wrist_rotations: ndarray
+
+
+class MotionModel:
+    """Made by `handcast.load`."""
+
+    def __init__(self, network: MotionNetwork, name: str = "", decoder: Decoder = "flow") -> None:
+        if decoder not in get_args(Decoder):
+            raise HandcastError(
+                f"there is no decoder {decoder!r}; choose from {', '.join(get_args(Decoder))}"
+            )
+        needed = STAGES if decoder == "flow" else STAGES[:-1]
+        if missing := [stage for stage in needed if stage not in network.trained]:
+            raise HandcastError(f"its {missing[0]} is not trained yet; finish with `handcast train --resume`")
+        self.network, self.config, self.notice = network.eval(), network.config, network.notice
+        self.name, self.decoder = name, decoder
+        self.device = network.space.mean_state.device
+        self._image_encoder = ImageEncoder(
+            self.config.image_encoder, self.config.image_size, str(self.device)
+        )
+        self._encode_text = lru_cache(4096)(TextEncoder(self.config.text_encoder, str(self.device)))
+
+    def __repr__(self) -> str:
+        return f"MotionModel({self.name!r}, decoder={self.decoder!r})"
+
+    @overload
+    def predict(self, episode: Episode | None = None, **options: Any) -> Prediction: ...
+    @overload
+    def predict(self, episode: Sequence[Episode], **options: Any) -> list[Prediction]: ...
+    def predict(  # type: ignore[misc]
+        self,
+        episode: Episode | Sequence[Episode] | None = None,
+        *,
+        text: str | Sequence[str | None] | None = None,
+        point: ArrayLike | Sequence[ArrayLike | None] | None = None,
+        goal: Picture | PathLike | Sequence[Picture | PathLike | None] | None = None,
+        hand: str | None = None,
+        horizon: int | None = None,
+        samples: int = 1,
+        steps: int | None = None,
+        seed: int = 0,
+    ) -> Prediction | list[Prediction]:
+        """Forecast what follows the last frame of an episode, or of each episode in a list.
+
+        Args:
+            episode: Gives the hands' history, the last picture and the sentence, as far as it has them.
+                Without one, the world is the frame of a camera that sees no hands.
+            text: A sentence in place of the episode's; "" for none.
+            point: Where the fingertips should meet the object, in metres in the world.
+            goal: A picture of the last future frame, or its file.
+            hand: "left", "right" or "both". By default the model decides.
+            horizon: Frames to predict, at the model's rate. Past the model's own horizon it rolls out.
+            samples: Sample 0 is the best single guess, and is the same for every seed.
+            steps: Steps of the flow decoder.
+
+        With a list of episodes, `text`, `point` and `goal` may each be a list too.
+        """
+        horizon = _count("horizon", self.config.horizon if horizon is None else horizon, 1, LONGEST_HORIZON)
+        steps = _count("steps", self.config.steps if steps is None else steps, 1, MOST_STEPS)
+        samples, seed = _count("samples", samples, 1, MOST_SAMPLES), _count("seed", seed, 0, 2**64 - 1)
+        _count("samples × horizon", samples * horizon, 1, MOST_FRAMES)
+        if hand is not None and hand not in HAND_CHOICES:
+            raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
+        episode = Episode.without_hands() if episode is None else episode
+        episodes = [episode] if isinstance(episode, Episode) else list(episode)
+        if not all(isinstance(item, Episode) for item in episodes):
+            raise HandcastError("predict takes an episode or a list of them; open a file with handcast.read")
+        one_point = point is None or all(np.isscalar(value) for value in point)  # type: ignore[union-attr]
+        options = zip(
+            episodes,
+            _each("text", text, episodes, isinstance(text, str | None)),
+            _each("point", point, episodes, one_point),
+            _each("goal", goal, episodes, not isinstance(goal, list | tuple)),
+            strict=True,
+        )
+        lasts, queries = [], []
+        for past, sentence, target, picture in options:
+            sentence = past.text_at(len(past) - 1) if sentence is None else sentence
+            lasts.append(replace(past[-1:], text=sentence))
+            queries.append(self._query(past, sentence, target, picture))
+
+        predictions, size = [], max(1, _ROWS_AT_ONCE // samples)
+        for start in range(0, len(queries), size):
+            futures = self._roll_out(queries[start : start + size], hand, horizon, samples, steps, seed)
+            for i, last in enumerate(lasts[start : start + size]):
+                predictions.append(self._prediction(futures[i * samples : (i + 1) * samples], horizon, last))
+        return predictions[0] if isinstance(episode, Episode) else predictions
+
+    def _query(
+        self, past: Episode, text: str, point: ArrayLike | None = None, goal: Picture | PathLike | None = None
+    ) -> Query:
+        """What the model takes from an episode, still in the world's frame."""
+        config, seen = self.config, self.config.seen
+        if point is not None:
+            point = _checked_point(point, past)
+        for given, known, name in ((point, seen.point, "a point"), (goal, seen.image_width, "a goal image")):
+            if given is not None and not known:
+                raise HandcastError(
+                    f"{self.name} was not trained with {name}; leave it out, or train one that is"
+                )
+
+        def view(picture: Picture) -> View:
+            same_camera = past.size is None or past.size == picture.shape[:2]
+            return View(
+                self._image_encoder([picture])[0], past.intrinsics if same_camera else None, picture.shape[:2]
+            )
+
+        return Query(
+            Track.observed(past, len(past) - 1, config.fps, config),
+            text=self._encode_text(text) if seen.text_width and text.strip() else None,
+            image=view(past.video[-1]) if seen.image_width and past.video is not None else None,
+            goal=None if goal is None else view(as_picture(goal)),
+            point=point,
+        )
+
+    @torch.inference_mode()
+    def _roll_out(
+        self, queries: list[Query], hand: str | None, horizon: int, samples: int, steps: int, seed: int
+    ) -> list[_Future]:
+        """`samples` futures for each query in turn. Each chunk is observed to predict the next."""
+        rows, chunks = len(queries) * samples, -(-horizon // self.config.horizon)
+        hands = (
+            None if hand is None else torch.full((rows,), list(HAND_CHOICES).index(hand), device=self.device)
+        )
+        pieces: list[list[_Future]] = [[] for _ in range(rows)]
+        for chunk in range(chunks):
+            draws = Draws.of(self.config, samples, (seed, chunk))
+            draws = map_tensors(draws, lambda t: torch.cat([t.to(self.device)] * (rows // samples)))
+            # The goal shows the very end, so only the last chunk aims at it.
+            asked = [q if chunk == chunks - 1 else replace(q, goal=None) for q in queries]
+            observation = map_tensors(
+                Observation.of([q.in_camera() for q in asked]), lambda t: t.to(self.device)
+            )
+            result = self.network.sample(observation, draws, hands, steps, self.decoder)
+            hands, out = result.hands, map_tensors(result, lambda t: t.cpu().numpy())
+            queries = [query for query in queries for _ in range(rows // len(queries))]
+            for row, query in enumerate(queries):
+                T_world_camera = query.past.camera[-1]
+                valid = np.tile(out.active[row], (self.config.horizon, 1))
+                track = Track(out.joints[row], valid, out.camera[row]).moved(T_world_camera)  # type: ignore[arg-type]
+                rotations = T_world_camera[:3, :3] @ out.wrist_rotations[row]
+                pieces[row].append(_Future(track, out.contacts[row], rotations))  # type: ignore[arg-type]
+                queries[row] = _continued(query, track)
+        return [
+            _Future(
+                Track(*map(np.concatenate, zip(*(piece.track for piece in row), strict=True))),
+                np.concatenate([piece.contacts for piece in row]),
+                np.concatenate([piece.wrist_rotations for piece in row]),
+            )
+            for row in pieces
+        ]
+
+    def _prediction(self, futures: list[_Future], horizon: int, last: Episode) -> Prediction:
+        joints, valid, camera, contacts, rotations = (
+            np.stack([array[:horizon] for array in arrays])
+            for arrays in zip(*((*f.track, f.contacts, f.wrist_rotations) for f in futures), strict=True)
+        )
+        return Prediction(
+            joints, valid, contacts, camera, rotations, self.config.fps, last, self.config.hand_model
+        )
+
+
+def _continued(query: Query, future: Track) -> Query:
+    """The query for the next chunk. The picture is out of date by then, and so is a point once reached."""
+    past = Track(*(np.concatenate([a, b])[-len(a) :] for a, b in zip(query.past, future, strict=True)))
+    point = query.point
+    if point is not None:
+        tips = future.joints[future.valid][:, FINGERTIPS].mean(1)
+        point = None if np.linalg.norm(tips - point, axis=-1).min() < _REACHED else point
+    return replace(query, past=past, image=None, point=point)
+
+
+def _checked_point(point: ArrayLike, past: Episode) -> ndarray:
+    point = np.asarray(point, np.float32)
+    if point.shape != (3,) or not np.isfinite(point).all():
+        raise HandcastError(f"point is {point.tolist()}; give x, y and z in metres, in the episode's world")
+    distance = np.linalg.norm(transform_points(invert(past.T_world_camera[-1]), point[None]))
+    if distance > FURTHEST_POINT:
+        raise HandcastError(f"the point is {distance:.0f} m from the camera; give it in metres, within reach")
+    return point
+
+
+def _count(name: str, value: object, least: int, most: int) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise HandcastError(f"{name} is {value}; give a whole number from {least} to {most}")
+    return int(value)
+
+
+def _each(name: str, value: Any, episodes: Sequence[Episode], shared: bool) -> Sequence[Any]:
+    if not shared and len(value) != len(episodes):
+        raise HandcastError(
+            f"{name} has {len(value)} items for {len(episodes)} episodes; give one, or one each"
+        )
+    return [value] * len(episodes) if shared else value

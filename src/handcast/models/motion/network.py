@@ -1,0 +1,157 @@
+"""The three networks together: how they sample, and how they are saved."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from pydantic import TypeAdapter, ValidationError
+from torch import Tensor, nn
+
+from handcast.errors import HandcastError
+from handcast.models import flow
+from handcast.models.checkpoint import Checkpoint
+from handcast.models.motion.batches import HAND_CHOICES, Observation, map_tensors
+from handcast.models.motion.codebook import Codebook
+from handcast.models.motion.config import Decoder, MotionConfig
+from handcast.models.motion.dit import Conditions, FlowDecoder
+from handcast.models.motion.indexer import Indexer
+from handcast.models.motion.layers import Decoded
+from handcast.models.motion.quantiser import gumbel
+from handcast.models.motion.trajectory import STATE, TrajectorySpace, unpack
+
+STAGES = ("codebook", "indexer", "flow")
+_KIND = "motion model"
+
+
+@dataclass(frozen=True)
+class Draws:
+    """All the chance in some samples. Sample 0 has none."""
+
+    sample: Int[Tensor, " rows"]
+    hands: Float[Tensor, "rows 3"]
+    plans: Float[Tensor, "rows plans"]
+    codes: Float[Tensor, "rows T levels codes"]
+    noise: Float[Tensor, "rows T 207"]
+
+    @staticmethod
+    def of(config: MotionConfig, samples: int, seed: Sequence[int]) -> "Draws":
+        """Each sample has a generator of its own, so it depends on neither the batch nor the count."""
+        rows = []
+        for sample in range(samples):
+            generator = torch.Generator().manual_seed(
+                int(np.random.default_rng([*seed, sample]).integers(2**63))
+            )
+            draws = (
+                gumbel((len(HAND_CHOICES),), generator),
+                gumbel((config.plans,), generator),
+                gumbel((config.horizon, config.levels, config.codes), generator) * config.code_temperature,
+                torch.randn(config.horizon, STATE, generator=generator) * config.noise_scale,
+            )
+            rows.append([draw * (sample > 0) for draw in draws])
+        return Draws(torch.arange(samples), *(torch.stack(values) for values in zip(*rows, strict=True)))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """In the frame of the last observed camera."""
+
+    joints: Float[Tensor, "rows T 2 21 3"]
+    wrist_rotations: Float[Tensor, "rows T 2 3 3"]
+    camera: Float[Tensor, "rows T 4 4"]
+    contacts: Float[Tensor, "rows T 2 vertices"]
+    active: Bool[Tensor, "rows 2"]
+    hands: Int[Tensor, " rows"]
+
+
+class MotionNetwork(nn.Module):
+    def __init__(self, config: MotionConfig, notice: str = "") -> None:
+        super().__init__()
+        self.config = config
+        # The terms and credit that come with the weights.
+        self.notice = notice
+        self.trained: tuple[str, ...] = ()
+        self.space = TrajectorySpace(config)
+        self.codebook = Codebook(config)
+        self.indexer = Indexer(config)
+        self.flow = FlowDecoder(config)
+
+    def sample(
+        self, observation: Observation, draws: Draws, hands: Tensor | None, steps: int, decoder: Decoder
+    ) -> Samples:
+        """One sample for each row of `draws`; each observation serves an equal run of rows."""
+        anchor = self.space.anchor(observation.past)
+        context = self.indexer.context(observation, anchor).tokens
+        own_context = self.codebook.context(observation, anchor) if decoder == "latentact" else context
+        rows = torch.arange(len(context), device=context.device).repeat_interleave(
+            len(draws.sample) // len(context)
+        )
+        anchor, context = map_tensors(anchor, lambda tensor: tensor[rows]), context[rows]
+
+        if hands is None:
+            # Only choices that are nearly as likely as the best are drawn, so a hand does not vanish by chance.
+            logits = self.indexer.hand_logits(context)
+            plausible = logits > logits.amax(-1, keepdim=True) - 1.5
+            hands = (logits + draws.hands).where(plausible, -torch.inf).argmax(-1)
+        plans = self.indexer.plans(context, hands)
+        path = plans.paths[torch.arange(len(rows)), _choose_plans(plans.logits, draws)]
+        latents = self.codebook.quantiser.lookup(
+            (self.indexer.codes(context, hands, path) + draws.codes).argmax(-1)
+        )
+        active = self.indexer.choices[hands]
+        if decoder == "latentact":
+            decoded, heads = self.codebook.decode(latents, own_context[rows]), self.codebook.heads
+        else:
+            given = Conditions(latents, context, path, anchor.state, active)
+            decoded, heads = self._integrate(given, draws.noise, steps), self.flow.heads
+
+        state, shape = self.space.decode(anchor, decoded.motion, decoded.shape, active)
+        pose, camera = unpack(state)
+        contacts = state.new_zeros(*state.shape[:2], 2, self.space.hand.vertex_count)
+        if self.config.seen.contacts:
+            contacts = heads.contacts(decoded.features)[0].sigmoid() * active[:, None, :, None]
+        return Samples(
+            self.space.hand.joints(shape[:, None], pose), pose.rotation, camera, contacts, active, hands
+        )
+
+    def _integrate(self, given: Conditions, noise: Tensor, steps: int) -> Decoded:
+        estimates = []
+
+        def velocity(x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+            estimates[:] = [self.flow(x, t, d, given)]
+            return flow.velocity_toward(estimates[0].motion, x, t)
+
+        motion = flow.sample(velocity, noise, steps)
+        return Decoded(motion, estimates[0].shape, estimates[0].features)
+
+    def checkpoint(self, half: bool = False) -> Checkpoint:
+        """`half` stores the networks, but not the statistics, in float16."""
+        tensors = {
+            name: tensor.half() if half and not name.startswith("space.") else tensor
+            for name, tensor in self.state_dict().items()
+        }
+        facts = {"kind": _KIND, "config": asdict(self.config), "trained": self.trained, "notice": self.notice}
+        return Checkpoint(tensors, facts)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        checkpoint = Checkpoint.read(path, _KIND)
+        try:
+            config = TypeAdapter(MotionConfig).validate_python(checkpoint.facts["config"])
+            with torch.random.fork_rng(devices=[]):
+                network = cls(config, checkpoint.facts["notice"])
+            network.load_state_dict(checkpoint.tensors)
+            network.trained = tuple(checkpoint.facts["trained"])
+        except (ValidationError, KeyError, RuntimeError) as error:
+            raise HandcastError(f"{path} has weights that do not fit its config; copy it again") from error
+        return network
+
+
+def _choose_plans(logits: Float[Tensor, "rows plans"], draws: Draws) -> Int[Tensor, " rows"]:
+    """Sample 0 takes the best guess, the next take each alternative, likeliest first, and the rest draw."""
+    in_order = nn.functional.pad(logits.argsort(dim=-1, descending=True, stable=True) + 1, (1, 0))
+    ranked = in_order.gather(1, draws.sample.clamp_max(logits.shape[1])[:, None])[:, 0]
+    return ranked.where(draws.sample <= logits.shape[1], (logits + draws.plans).argmax(-1) + 1)

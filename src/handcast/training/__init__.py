@@ -1,0 +1,5 @@
+"""Recipes, the examples that they draw, and the one training loop."""
+
+from handcast.training.motion import train
+
+__all__ = ["train"]

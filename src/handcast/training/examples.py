@@ -1,0 +1,170 @@
+"""Draws training examples: a window of an episode, with inputs dropped at random, augmented."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from handcast.data import Dataset, Episode
+from handcast.errors import HandcastError
+from handcast.models.motion.batches import Batch, Example, Query, Track, View
+from handcast.models.motion.config import MotionConfig, Seen
+from handcast.progress import with_progress
+from handcast.training import augmentation
+from handcast.training.features import Features
+from handcast.training.recipes import Sampling
+
+# The fewest future frames that a window may have, where the episode is long enough to choose.
+_SHORTEST_FUTURE = 10
+_SIDE_WORDS = re.compile(r"left|right|clockwise|screw", re.IGNORECASE)
+
+# A data set, and the indices of the episodes to use from it.
+Part = tuple[Dataset, np.ndarray]
+
+
+def split(dataset: Dataset, share: float) -> tuple[Part, Part]:
+    """The episodes that show a hand, as a training and a validation part that share no recording."""
+    usable, keys = [], []
+    for index, episode in enumerate(dataset):
+        if episode.valid[1:].any():
+            usable.append(index)
+            keys.append(zlib.crc32(episode.labels.get("recording", episode.name or str(index)).encode()))
+    if not usable:
+        raise HandcastError(
+            f"{dataset.path} has no episode with a hand after its first frame; give other data"
+        )
+    recordings = np.unique(keys)
+    held = np.isin(keys, recordings[: min(int(np.ceil(share * len(recordings))), len(recordings) - 1)])
+    return (dataset, np.array(usable)[~held]), (dataset, np.array(usable)[held])
+
+
+class Examples:
+    """Each data set is drawn from equally often. Within one, an episode's chance follows its length."""
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        config: MotionConfig,
+        sampling: Sampling,
+        features: Features,
+        augment: bool,
+    ) -> None:
+        self.parts = [(dataset, indices) for dataset, indices in parts if len(indices)]
+        self.config, self.sampling, self.features, self.augment = config, sampling, features, augment
+        self._ends = [dataset.lengths[indices].cumsum() for dataset, indices in self.parts]
+        self._guided: set[tuple[int, int]] = set()
+
+    def prepare(self) -> Seen:
+        """Fill the feature cache, and report what the data holds."""
+        seen, features = Seen(), self.features
+        keys = [(part, int(index)) for part, (_, indices) in enumerate(self.parts) for index in indices]
+        for key in with_progress(np.random.default_rng(0).permutation(keys).tolist(), "features", len(keys)):
+            episode = self.parts[key[0]][0][key[1]]
+            for text in filter(str.strip, [episode.text, *(span.text for span in episode.spans)]):
+                seen = replace(seen, text_width=len(features.text(text)))
+            if episode.video is not None:
+                seen = replace(seen, image_width=features.view(episode, 0).features.shape[-1])
+                if episode.image_without_hands is not None:
+                    features.view_without_hands(episode)
+                if self.config.vlm and self.augment and len(self._guided) < self.sampling.vlm_clips:
+                    seen = replace(seen, vlm_width=features.vlm(episode).shape[-1])
+                    self._guided.add(tuple(key))
+            seen = replace(
+                seen,
+                point=seen.point or episode.point is not None,
+                contacts=seen.contacts or episode.contacts_for(self.config.hand_model) is not None,
+                camera_motion=seen.camera_motion or bool(np.ptp(episode.T_world_camera, axis=0).max() > 1e-4),
+            )
+        return seen
+
+    def batch(self, seed: Sequence[int], rows: range, pictures: bool = True) -> Batch:
+        """Each row depends on the seed and its own number alone, however the rows are shared out."""
+        examples = [self._draw(np.random.default_rng([*seed, row])) for row in rows]
+        if not pictures:
+            examples = [replace(e, query=replace(e.query, image=None, goal=None), vlm=None) for e in examples]
+        return Batch.of(examples)
+
+    def _draw(self, rng: Generator) -> Example:
+        sampling = self.sampling
+        example = self._window(rng, pictured=rng.random() >= sampling.no_image)
+        past, one_hand = example.query.past, example.future.valid.any(0).sum() == 1
+        kept = rng.choice(
+            [0, 1, rng.integers(1, len(past.valid) + 1), len(past.valid)],
+            p=[
+                sampling.no_history,
+                sampling.one_frame,
+                0.05,
+                0.95 - sampling.no_history - sampling.one_frame,
+            ],
+        )
+        if self.augment and kept and one_hand and not example.query.image and rng.random() < sampling.partner:
+            # Half of the partners all but rest, as a second hand often does.
+            other = self._window(rng, pictured=False, slowed=rng.choice([1.0, 0.05]))
+            if other.future.valid.any(0).sum() == 1:
+                example = augmentation.with_partner(example, other)
+        past = example.query.past
+        hidden = np.arange(len(past.valid)) < len(past.valid) - kept
+        camera = np.where(hidden[:, None, None], past.camera[-max(kept, 1)], past.camera)
+        return replace(
+            example,
+            query=replace(example.query, past=Track(past.joints, past.valid & ~hidden[:, None], camera)),
+        )
+
+    def _window(self, rng: Generator, pictured: bool, slowed: float = 1.0) -> Example:
+        """A window with at least one hand in its future, in the frame of its last observed camera."""
+        config, sampling = self.config, self.sampling
+        for _ in range(1000):
+            part = int(rng.integers(len(self.parts)))
+            (dataset, indices), ends = self.parts[part], self._ends[part]
+            index = int(indices[np.searchsorted(ends, rng.integers(ends[-1]), side="right")])
+            episode = dataset[index]
+            shown = pictured and episode.video is not None
+            stride = self.features.stride(episode) if shown else 1
+            now = stride * int(rng.integers(max(0, len(episode) - 1 - _SHORTEST_FUTURE) // stride + 1))
+            varied = self.augment and not shown and rng.random() < 0.7
+            fps = config.fps / slowed * (np.exp(rng.normal(0, sampling.speed)) if varied else 1)
+            example = Example.of(Query(Track.observed(episode, now, fps, config)), episode, now, fps, config)
+            if example.future.valid.any():
+                break
+        else:
+            raise HandcastError(
+                "hardly any window of the data shows a hand; give data with more tracked hands"
+            )
+
+        text = episode.text_at(now) if rng.random() >= sampling.no_text else ""
+        query = Query(
+            example.query.past,
+            self.features.text(text) if text.strip() else None,
+            *(self._views(episode, now, rng) if shown else (None, None)),
+            example.point if rng.random() >= sampling.no_point else None,
+        )
+        vlm = self.features.vlm(episode) if (part, index) in self._guided else None
+        example = replace(example, query=query, vlm=vlm)
+        return self._augmented(example, episode, text, rng) if self.augment else example.in_camera()
+
+    def _views(self, episode: Episode, now: int, rng: Generator) -> tuple[View, View | None]:
+        features, stride = self.features, self.features.stride(episode)
+        painted_out = now == 0 and episode.image_without_hands is not None and rng.random() < 0.25
+        end = stride * round((now + self.config.horizon * episode.fps / self.config.fps) / stride)
+        has_goal = now < end < len(episode) and rng.random() < self.sampling.goal
+        image = features.view_without_hands(episode) if painted_out else features.view(episode, now)
+        return image, features.view(episode, end) if has_goal else None
+
+    def _augmented(self, example: Example, episode: Episode, text: str, rng: Generator) -> Example:
+        sampling, free = self.sampling, example.query.image is None
+        if free and episode.up is not None and episode.video is None and rng.random() < sampling.head_view:
+            view = augmentation.head_view(episode.joints[episode.valid], episode.up, rng)
+            example = augmentation.refilmed(example, view)
+        elif free:
+            example = augmentation.refilmed(
+                example, augmentation.nearby_view(example, sampling.turn, sampling.shift, rng)
+            )
+        example = augmentation.scaled(
+            example.in_camera(), np.exp(rng.normal(0, sampling.size)) if free else 1
+        )
+        if free and not _SIDE_WORDS.search(text) and rng.random() < sampling.mirror:
+            example = augmentation.mirrored(example)
+        return example

@@ -1,0 +1,56 @@
+"""The frozen encoders' features for training episodes, computed once and kept in the cache."""
+
+from functools import lru_cache
+from itertools import islice
+
+import numpy as np
+from numpy import ndarray
+
+from handcast.data import Episode
+from handcast.data.cache import cached, video_key
+from handcast.models.encoders import ImageEncoder, TextEncoder, VisionLanguageEncoder
+from handcast.models.motion.batches import View
+from handcast.models.motion.config import MotionConfig
+
+
+class Features:
+    """A cache key holds the encoder's settings and the pixels' source, so a change to either is a miss."""
+
+    def __init__(self, config: MotionConfig, image_stride: int, device: str = "cpu") -> None:
+        self._stride, self._fps = image_stride, config.fps
+        self._image = ImageEncoder(config.image_encoder, config.image_size, device)
+        self._text = TextEncoder(config.text_encoder, device)
+        self._vlm = VisionLanguageEncoder(config.vlm, device=device) if config.vlm else None
+        self.text = lru_cache(50_000)(self._text_features)
+
+    def stride(self, episode: Episode) -> int:
+        """The frames whose pictures are encoded are the multiples of this."""
+        return max(1, round(self._stride * episode.fps / self._fps))
+
+    def view(self, episode: Episode, frame: int) -> View:
+        assert episode.video is not None
+        video, size = episode.video[:: self.stride(episode)], self._image.size
+
+        def compute() -> ndarray:
+            pictures = video.frames((size, size))
+            return np.concatenate(
+                [self._image(group) for group in iter(lambda: list(islice(pictures, 16)), [])]
+            )
+
+        features = cached((self._image, *video_key(video)), compute)
+        return View(features[frame // self.stride(episode)], episode.intrinsics, video.size)
+
+    def view_without_hands(self, episode: Episode) -> View:
+        picture = episode.image_without_hands
+        assert picture is not None
+        features = cached((self._image, picture), lambda: self._image([picture])[0])
+        return View(features, episode.intrinsics, episode.size or picture.shape[:2])
+
+    def vlm(self, episode: Episode) -> ndarray:
+        """One query a clip: its first picture and its sentence."""
+        vlm, video, text = self._vlm, episode.video, episode.text_at(0)
+        assert vlm is not None and video is not None
+        return cached((vlm, text, *video_key(video[:1])), lambda: vlm(video[0], text))
+
+    def _text_features(self, text: str) -> ndarray:
+        return np.array(cached((self._text, text), lambda: self._text(text)))
