@@ -1,9 +1,13 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from factories import full_episode
 from hypothesis import settings
 
+import handcast
 from handcast.cli import main
 
 settings.register_profile("handcast", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -41,3 +45,26 @@ def cli(capsys):
         return (code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory, private_cache):
+    return handcast.Dataset.write(tmp_path_factory.mktemp("data") / "made-up", map(full_episode, range(8)))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, dataset):
+    return handcast.train("motion-tiny", dataset, tmp_path_factory.mktemp("runs") / "tiny", steps=30).parent
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_run):
+    return handcast.load(tiny_run, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def dexycb_val(real_data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("dexycb") / "val"
+    example = Path(__file__).parent.parent / "examples" / "dexycb.py"
+    subprocess.run([sys.executable, example, real_data / "dexycb" / "val.npz", out], check=True)
+    return handcast.Dataset(out)

@@ -31,6 +31,26 @@ def require_file(path: PathLike) -> Path:
     return path
 
 
+def find_files(source: Path, suffixes: Iterable[str]) -> list[Path]:
+    """The files under a folder that have one of the suffixes, in a fixed order, or the one file given.
+
+    Hidden files are left out: macOS leaves a `._name.mp4` beside each file that it copies to a card.
+    """
+    suffixes = tuple(suffixes)
+    if not source.is_dir():
+        return [require_file(source)]
+    found = [
+        path
+        for path in sorted(source.rglob("*"))
+        if path.suffix.lower() in suffixes
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(source).parts)
+    ]
+    if not found:
+        raise HandcastError(f"{source} holds no {', '.join(suffixes)} files; check the path")
+    return found
+
+
 def require_unused(path: Path) -> None:
     """Refuse an output path that holds anything."""
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):

@@ -12,9 +12,14 @@ T = TypeVar("T")
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """One line with no control characters, which a terminal would act on."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def note(message: str) -> None:
     """Tell the user something, in one line."""
-    console.print("".join(c if c.isprintable() else " " for c in message))
+    console.print(printable(message))
 
 
 def progress_bar() -> Progress:

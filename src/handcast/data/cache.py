@@ -14,9 +14,9 @@ def cached(key: tuple[object, ...], compute: Callable[[], np.ndarray]) -> np.nda
     """The array for `key`, memory-mapped. One file an entry, so several writers cannot clash."""
     digest = hashlib.sha256()
     for part in key:
-        is_array = isinstance(part, np.ndarray)
-        digest.update(repr((np.shape(part), type(part)) if is_array else part).encode())
-        digest.update(np.asarray(part).tobytes() if is_array else b"")
+        if isinstance(part, np.ndarray):
+            part = (part.shape, hashlib.sha256(part.tobytes()).hexdigest())
+        digest.update(repr(part).encode())
     name = digest.hexdigest()
     path = cache_folder() / "features" / name[:2] / f"{name[2:40]}.npy"
     with suppress(FileNotFoundError, ValueError, EOFError):

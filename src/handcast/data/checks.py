@@ -83,7 +83,7 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
 def _array(name: str, value: Any, frames: int | None) -> ndarray:
     shape, dtype = _ARRAYS[name]
     try:
-        array = np.asarray(value, dtype or (bool if np.asarray(value).dtype == bool else np.float32))
+        array: ndarray = np.asarray(value, dtype or (bool if np.asarray(value).dtype == bool else np.float32))
     except (TypeError, ValueError) as error:
         raise HandcastError(f"{name} is not an array of numbers ({error})") from error
     wanted = [frames if size == "T" and frames is not None else size for size in shape]

@@ -185,7 +185,7 @@ class Episode:
     def _retimed(self, per_frame: dict[str, Any], start: float, step: float) -> Self:
         """This episode with new frames, the first from frame `start` and each `step` frames on."""
         first, last = start / self.fps, (start + step * len(per_frame["joints"])) / self.fps
-        changes = {
+        changes: dict[str, Any] = {
             "fps": self.fps / step,
             "spans": [(a - first, b - first, text) for a, b, text in self.spans if a < last and b > first],
             "point_frame": None if self.point_frame is None else round((self.point_frame - start) / step),

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -68,7 +68,8 @@ class Prediction(Sequence[Episode]):
         if past.video is not None:
             past = replace(past, video=ArrayVideo(np.stack(list(past.video))))
         values, observed = to_record(past)
-        arrays = {name: getattr(self, name) for name in _SAMPLED} | {"fps": self.fps, "version": VERSION}
+        arrays: dict[str, Any] = {name: getattr(self, name) for name in _SAMPLED}
+        arrays |= {"fps": self.fps, "version": VERSION}
         arrays |= {"text": past.text, "hand_model": self.hand_model, "observed": json.dumps(values)}
         arrays |= {_OBSERVED + name: array for name, array in observed.items()}
         if past.intrinsics is not None:

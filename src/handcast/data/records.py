@@ -28,7 +28,7 @@ def from_record(
     values: dict[str, Any], arrays: dict[str, ndarray], home: Path, checked: bool = False
 ) -> Episode:
     """The inverse of `to_record`."""
-    fields = values | arrays
+    fields: dict[str, Any] = values | arrays
     if (video := fields.get("video")) is not None:
         crop = video["crop"] and tuple(video["crop"])
         times = fields.pop("video_times")

@@ -1,7 +1,7 @@
 """Metrics of predicted hands. Distances are in the joints' unit.
 
-Everything is scored on the true hands' mask, so a model gains nothing by declaring a hand absent. A metric with
-nothing to score is NaN.
+Everything is scored on the true hands' mask, so a model gains nothing by declaring a hand absent. A metric
+with nothing to score is NaN.
 """
 
 from itertools import combinations

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from handcast.evaluation.protocols import Protocol
@@ -61,7 +61,7 @@ class Report:
             f"{protocol.horizon} predicted, from {', '.join(protocol.inputs)}. K = {k}, seed {self.seed}. "
             f"Millimetres. The true motion's jerk is {_cell(self.true_jerk_mm)}."
         )
-        table = Table("", caption=Text(caption), caption_justify="left")
+        table = Table(Column(no_wrap=True), caption=Text(caption), caption_justify="left")
         for row in self.rows:
             table.add_column(Text(row.name), justify="right", overflow="fold")
         labels = {

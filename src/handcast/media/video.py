@@ -90,8 +90,8 @@ class VideoFile(Video):
         """Every frame of a file or, given `fps`, the nearest frame to each tick of that clock."""
         path = require_file(path)
         with _decoding(path) as (container, stream):
-            packets = (p for p in container.demux(stream) if p.pts is not None and not p.is_discard)
-            times = np.sort([float(packet.pts * packet.time_base) for packet in packets])
+            stamps = [p.pts for p in container.demux(stream) if p.pts is not None and not p.is_discard]
+            times = np.sort(stamps) * float(stream.time_base or 0)
             container.seek(0)
             first = next(container.decode(stream), None)
         if first is None or not len(times):
@@ -120,7 +120,7 @@ class VideoFile(Video):
 
     def frames(self, size: Size | None = None) -> Iterator[Picture]:
         with _decoding(self.require_path()) as (container, stream):
-            frame, decoded = None, iter(())
+            frame, decoded = None, container.decode(stream)
             for time in self.times:
                 if frame is None or not -1e-4 < time - frame.time < 2:
                     container.seek(round(time / stream.time_base), stream=stream)

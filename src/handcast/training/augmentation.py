@@ -1,4 +1,4 @@
-"""Changes to an example that leave it a plausible recording. Each keeps joints, cameras and points in step."""
+"""Changes to an example that leave it a plausible recording. Joints, cameras and points stay in step."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -60,7 +60,7 @@ def head_view(episode_joints: ndarray, up: ndarray, rng: Generator) -> ndarray:
 
 def with_partner(example: Example, other: Example) -> Example:
     """Fill a one-handed example's empty side from another one-handed example. Both are in camera frames."""
-    empty = ~example.future.valid.any(0)
+    empty = np.logical_not(example.future.valid.any(0))
     if not other.future.valid[:, empty].any():
         other = mirrored(other)
 

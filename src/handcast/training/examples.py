@@ -92,7 +92,7 @@ class Examples:
         example = self._window(rng, pictured=rng.random() >= sampling.no_image)
         past, one_hand = example.query.past, example.future.valid.any(0).sum() == 1
         kept = rng.choice(
-            [0, 1, rng.integers(1, len(past.valid) + 1), len(past.valid)],
+            [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
             p=[
                 sampling.no_history,
                 sampling.one_frame,
@@ -135,10 +135,12 @@ class Examples:
             )
 
         text = episode.text_at(now) if rng.random() >= sampling.no_text else ""
+        image, goal = self._views(episode, now, rng) if shown else (None, None)
         query = Query(
             example.query.past,
             self.features.text(text) if text.strip() else None,
-            *(self._views(episode, now, rng) if shown else (None, None)),
+            image,
+            goal,
             example.point if rng.random() >= sampling.no_point else None,
         )
         vlm = self.features.vlm(episode) if (part, index) in self._guided else None

@@ -96,7 +96,7 @@ class Views:
     @staticmethod
     def of(views: Sequence[View | None]) -> "Views | None":
         features = Sparse.of([view and view.features for view in views])
-        return features and Views(features, stacked([view.rays() for view in views if view]))
+        return Views(features, stacked([view.rays() for view in views if view])) if features else None
 
 
 @dataclass(frozen=True)

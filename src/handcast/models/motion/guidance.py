@@ -28,7 +28,7 @@ class PerceiverResampler(nn.Module):
 
 
 class Guidance(nn.Module):
-    """What to add to the encoder's output. The VLM only asks; the motion answers, so prediction needs none."""
+    """What to add to the encoder's output. The VLM asks and the motion answers, so prediction needs none."""
 
     def __init__(self, config: MotionConfig) -> None:
         super().__init__()

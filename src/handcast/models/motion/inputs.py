@@ -68,7 +68,7 @@ class InputEncoder(nn.Module):
         self.kinds = nn.Parameter(0.1 * torch.randn(TOKENS, width))
 
     def forward(self, observation: Observation, anchor: Anchor) -> Tokens:
-        # Inputs are scaled by fixed physical units: a statistic from still cameras would blow up a moving one.
+        # Inputs have fixed physical scales: a statistic from still cameras would blow up a moving one.
         past, blank = observation.past, anchor.state.new_zeros(len(anchor.state), self.kinds.shape[1])
         point = _or(observation.point, lambda p: nn.functional.pad(p, (0, 1), value=1), blank[:, :4])
         hands = self.hand(self._hand_features(observation, anchor, point))

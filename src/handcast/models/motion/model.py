@@ -123,6 +123,16 @@ class MotionModel:
                 predictions.append(self._prediction(futures[i * samples : (i + 1) * samples], horizon, last))
         return predictions[0] if isinstance(episode, Episode) else predictions
 
+    def caveats(self, episode: Episode) -> list[str]:
+        """What a forecast from this episode leaves out, because the model's training data lacked it."""
+        seen = self.config.seen
+        gaps = [
+            (episode.video is not None and not seen.image_width, "pictures, so it ignores this one"),
+            (episode.text and not seen.text_width, "sentences, so it ignores this one"),
+            (not seen.contacts, "contacts, so they are all zero"),
+        ]
+        return [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
+
     def _query(
         self, past: Episode, text: str, point: ArrayLike | None = None, goal: Picture | PathLike | None = None
     ) -> Query:

@@ -92,7 +92,7 @@ class MotionNetwork(nn.Module):
         anchor, context = map_tensors(anchor, lambda tensor: tensor[rows]), context[rows]
 
         if hands is None:
-            # Only choices that are nearly as likely as the best are drawn, so a hand does not vanish by chance.
+            # Only choices nearly as likely as the best are drawn, so no hand vanishes by chance.
             logits = self.indexer.hand_logits(context)
             plausible = logits > logits.amax(-1, keepdim=True) - 1.5
             hands = (logits + draws.hands).where(plausible, -torch.inf).argmax(-1)
@@ -118,7 +118,7 @@ class MotionNetwork(nn.Module):
         )
 
     def _integrate(self, given: Conditions, noise: Tensor, steps: int) -> Decoded:
-        estimates = []
+        estimates: list[Decoded] = []
 
         def velocity(x: Tensor, t: Tensor, d: Tensor) -> Tensor:
             estimates[:] = [self.flow(x, t, d, given)]

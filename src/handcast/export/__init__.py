@@ -1,0 +1,1 @@
+"""Episodes and predictions, written out for other tools and for people."""

@@ -1,0 +1,107 @@
+"""`overlay.mp4`: hands drawn over the video that they belong to."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import repeat
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from handcast.data import Episode, Prediction
+from handcast.geometry import intrinsics_from_fov, invert, look_at, resize_intrinsics, transform_points
+from handcast.geometry.cameras import GUESSED_FOV, Intrinsics, Size
+from handcast.hands.registry import hand_model
+from handcast.hands.skeleton import FINGERTIPS
+from handcast.media import overlay
+from handcast.media.images import Picture, fit_within
+from handcast.media.overlay import HAND_COLOURS
+
+LONGEST_SIDE = 960
+# Small videos are enlarged to this, so that the hands are drawn sharply.
+_SHORTEST_LONG_SIDE = 640
+_BLANK_SIZE = (480, 832)
+
+
+def episode_frames(episode: Episode, caption: str = "") -> Iterator[Picture]:
+    """An episode's own hands, over its video."""
+    episode = _framed(episode, episode.joints[episode.valid])
+    K, size = _canvas(episode)
+    for picture in _with_hands(_pictures(episode, size), K, episode, episode.T_world_camera):
+        overlay.draw_caption(picture, caption or episode.source)
+        yield picture
+
+
+def forecast_frames(
+    prediction: Prediction, recording: Episode, now: int, point: ndarray | None = None
+) -> Iterator[Picture]:
+    """Up to a second of the hands observed until frame `now`, in pale colours, then sample 0.
+
+    Lines trace the fingertips of every sample. The recording plays on behind the forecast for as long as it
+    lasts, seen from its own camera, and then holds still.
+    """
+    fps, horizon = prediction.fps, prediction.joints.shape[1]
+    before = min(round(fps), int(now / recording.fps * fps) + 1)
+    shown = recording.around(now, range(1 - before, horizon + 1), fps)
+    joints, valid = (values[:before] for values in shown.observed)
+    seen = np.concatenate([joints[valid], prediction.joints[0][prediction.valid[0]]])
+    shown = _framed(shown, seen, before - 1)
+    K, size = _canvas(shown)
+    pictures, cameras = _pictures(shown, size), shown.T_world_camera
+
+    for picture in _with_hands(pictures, K, Episode(joints, valid), cameras[:before], pale=True):
+        overlay.draw_caption(picture, "observed")
+        yield picture
+    tips = prediction.joints[..., FINGERTIPS, :].mean(-2)
+    for frame, picture in enumerate(_with_hands(pictures, K, prediction[0], cameras[before:])):
+        view = invert(cameras[before + frame])
+        for sample, side in np.argwhere(prediction.valid[:, frame])[::-1]:
+            path = transform_points(view, tips[sample, : frame + 1, side])
+            overlay.draw_path(
+                picture, K, path, 0.5 * HAND_COLOURS[side] + 0.5 * (sample > 0), 1 + int(sample == 0)
+            )
+        if point is not None:
+            overlay.draw_marker(picture, K, transform_points(view, point[None])[0])
+        overlay.draw_caption(picture, f"forecast +{(frame + 1) / fps:.2f} s")
+        yield picture
+
+
+def _with_hands(
+    pictures: Iterator[Picture], K: Intrinsics, hands: Episode, cameras: ndarray, pale: bool = False
+) -> Iterator[Picture]:
+    model = hand_model()
+    for start in range(0, len(hands), 256):
+        part, views = hands[start : start + 256], invert(cameras[start : start + 256])
+        local = torch.tensor(transform_points(views[:, None], part.joints))
+        vertices = model.vertices(*model.fit(local, torch.tensor(part.valid))).numpy()
+        contacts = part.contacts_for(model.name)
+        for i, valid in enumerate(part.valid):
+            touching = None if contacts is None else contacts[i]
+            yield overlay.draw_hands(next(pictures), K, vertices[i], model.faces, valid, touching, pale)
+
+
+def _framed(episode: Episode, joints: ndarray, frame: int = 0) -> Episode:
+    """With no video and no intrinsics there is no view to keep, so step back and face the hands."""
+    if episode.video is not None or episode.intrinsics is not None or not len(joints):
+        return episode
+    points, camera = joints.reshape(-1, 3), episode.T_world_camera[frame]
+    centre = (points.min(0) + points.max(0)) / 2
+    distance = max(0.45, 2.8 * np.linalg.norm(points - centre, axis=-1).max())
+    view = look_at(centre - distance * camera[:3, 2], centre, -camera[:3, 1])
+    return replace(episode, T_world_camera=np.tile(view, (len(episode), 1, 1)))
+
+
+def _canvas(episode: Episode) -> tuple[Intrinsics, Size]:
+    K, size = episode.intrinsics, episode.size
+    if size is None:
+        size = (
+            _BLANK_SIZE if K is None else (max(round(2 * K[1, 2] + 1), 16), max(round(2 * K[0, 2] + 1), 16))
+        )
+    K = intrinsics_from_fov(GUESSED_FOV, size) if K is None else K
+    growth = max(1, -(-_SHORTEST_LONG_SIDE // max(size)))
+    drawn = fit_within((size[0] * growth, size[1] * growth), LONGEST_SIDE)
+    return resize_intrinsics(K, size, drawn), drawn
+
+
+def _pictures(episode: Episode, size: Size) -> Iterator[Picture]:
+    return repeat(overlay.backdrop(size)) if episode.video is None else episode.video.frames(size)

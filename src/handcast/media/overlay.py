@@ -1,0 +1,65 @@
+"""Hands, paths and captions drawn over a picture."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+
+from handcast.geometry import project
+from handcast.geometry.cameras import Intrinsics, Size
+from handcast.media.images import Picture
+from handcast.media.raster import NEAR, Mesh, render
+
+HAND_COLOURS = np.array([[0.4, 0.8, 1.0], [0.8, 0.4, 1.0]])
+CONTACT_COLOUR = np.array([1.0, 0.35, 0.1])
+
+
+def draw_hands(
+    picture: Picture,
+    K: Intrinsics,
+    vertices: Float[ndarray, "2 V 3"],
+    faces: ndarray,
+    valid: Bool[ndarray, "2"],
+    contacts: Float[ndarray, "2 V"] | None = None,
+    pale: bool = False,
+) -> Picture:
+    """A copy of the picture with shaded hands, given in the camera's frame. Contacts show in orange."""
+    colours = (0.35 * HAND_COLOURS + 0.65 if pale else HAND_COLOURS)[:, None]
+    if contacts is not None:
+        colours = colours + contacts[..., None] * (CONTACT_COLOUR - colours)
+    meshes = [
+        Mesh(vertices[side], faces[side], colours[side], side + 1) for side in np.flatnonzero(valid).tolist()
+    ]
+    return render(meshes, K, picture.shape[:2], background=picture).colour
+
+
+def draw_path(
+    picture: Picture, K: Intrinsics, points: Float[ndarray, "n 3"], colour: ndarray, width: int
+) -> None:
+    """Draw a line through points in the camera's frame, leaving out those behind it."""
+    pixels = project(K, points[points[:, 2] > NEAR]).clip(-1e5, 1e5).round().astype(np.int32)
+    cv2.polylines(picture, [pixels], False, (255 * colour).tolist(), width, cv2.LINE_AA)
+
+
+def draw_marker(picture: Picture, K: Intrinsics, point: Float[ndarray, "3"]) -> None:
+    if point[2] > NEAR:
+        centre = project(K, point).clip(-1e5, 1e5).round().astype(int).tolist()
+        cv2.circle(
+            picture, centre, max(3, len(picture) // 70), (255 * CONTACT_COLOUR).tolist(), 2, cv2.LINE_AA
+        )
+
+
+def draw_caption(picture: Picture, text: str) -> None:
+    """Write a short ASCII caption on a dark strip in the top left corner."""
+    scale = max(0.35, max(picture.shape[:2]) / 1500)
+    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
+    picture[: height + 14, : width + 14] //= 3
+    cv2.putText(
+        picture, text, (7, height + 5), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA
+    )
+
+
+def backdrop(size: Size) -> Picture:
+    """What stands in for a missing picture."""
+    shade = np.linspace(0.45, 1, size[0])[:, None, None] * [70, 74, 84]
+    return np.repeat(shade.astype(np.uint8), size[1], axis=1)

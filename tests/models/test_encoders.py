@@ -1,0 +1,139 @@
+"""The paper's encoders and the small recipe's, as tiny random models of their real classes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import handcast
+from handcast.models.encoders import ImageEncoder, TextEncoder, VisionLanguageEncoder
+from handcast.training.features import Features
+from handcast.training.recipes import RECIPES
+
+SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+VISION = SMALL | {"image_size": 32, "patch_size": 8}
+SPECIAL = [
+    "<|image_pad|>",
+    "<|vision_start|>",
+    "<|vision_end|>",
+    "<image>",
+    "<fake_token_around_image>",
+    "<global-img>",
+]
+WORDS = ["[UNK]", "[PAD]", *SPECIAL, "pick", "push", "mug", "box"]
+TEXT = SMALL | {"vocab_size": 32, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+PICTURES = np.random.default_rng(0).integers(0, 255, (2, 60, 90, 3), np.uint8)
+
+
+def chat(image):
+    return "{% for part in messages[0].content %}{{ part.text or '" + image + "' }} {% endfor %}"
+
+
+def tokenizer(**options):
+    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    core.add_special_tokens(SPECIAL)
+    return hf.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", **options)
+
+
+def qwen():
+    rope = {"rope_type": "default", "mrope_section": [2, 1, 1], "rope_theta": 1e4}
+    config = hf.Qwen2_5_VLConfig(
+        text_config=TEXT | {"num_key_value_heads": 2, "rope_parameters": rope},
+        vision_config={
+            "depth": 1,
+            "hidden_size": 16,
+            "intermediate_size": 16,
+            "num_heads": 2,
+            "out_hidden_size": 16,
+        },
+        image_token_id=2,
+        vision_start_token_id=3,
+        vision_end_token_id=4,
+    )
+    words = tokenizer(chat_template=chat("<|vision_start|><|image_pad|><|vision_end|>"))
+    return hf.Qwen2_5_VLForConditionalGeneration(config), words, hf.Qwen2VLImageProcessorPil()
+
+
+def smolvlm():
+    text = TEXT | {"model_type": "llama"}
+    config = hf.Idefics3Config(vision_config=VISION, text_config=text, image_token_id=5, pad_token_id=1)
+    images = hf.Idefics3ImageProcessorPil(size={"longest_edge": 32}, max_image_size={"longest_edge": 32})
+    processor = hf.Idefics3Processor(images, tokenizer(), image_seq_len=4, chat_template=chat("<image>"))
+    return hf.Idefics3ForConditionalGeneration(config), processor
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("encoders")
+    clip = hf.CLIPConfig(text_config=TEXT, vision_config=VISION, projection_dim=12)
+    for name, parts in {
+        "deit": (
+            hf.DeiTForImageClassificationWithTeacher(hf.DeiTConfig(**VISION)),
+            hf.DeiTImageProcessorPil(),
+        ),
+        "dino": (hf.Dinov2Model(hf.Dinov2Config(**VISION)), hf.BitImageProcessorPil()),
+        "clip": (hf.CLIPModel(clip), tokenizer(), hf.CLIPImageProcessorPil()),
+        "bert": (hf.BertModel(hf.BertConfig(**TEXT)), tokenizer()),
+        "qwen": qwen(),
+        "smolvlm": smolvlm(),
+    }.items():
+        for part in parts:
+            part.save_pretrained(folder / name)
+    return lambda name: str(folder / name)
+
+
+@pytest.mark.parametrize("name", ["deit", "dino", "clip"])
+def test_image_encoders_give_a_pooled_vector_and_the_patches(saved, name):
+    features = ImageEncoder(saved(name), 32)(PICTURES)
+    assert features.shape == (2, 1 + 16, 16) and not np.allclose(*features)
+
+
+@pytest.mark.parametrize(("name", "width"), [("clip", 12), ("bert", 16)])
+def test_text_encoders_take_text_of_any_length(saved, name, width):
+    encode = TextEncoder(saved(name))
+    assert encode("pick " * 2000).shape == (width,)
+    assert not np.allclose(encode("pick mug"), encode("push box"))
+
+
+@pytest.mark.parametrize("name", ["qwen", "smolvlm"])
+def test_vlm_states_follow_the_picture_and_the_text(saved, name):
+    encode = VisionLanguageEncoder(saved(name))
+    states = encode(PICTURES[0], "pick mug")
+    assert states.shape[1] == 16
+    assert not np.array_equal(states, encode(PICTURES[1], "pick mug"))
+    assert not np.array_equal(states, encode(PICTURES[0], "push box"))
+    assert np.isfinite(encode(PICTURES[0], "<image> <|image_pad|> {text}")).all()
+
+
+def test_training_with_the_papers_encoders_and_predicting_without_the_vlm(
+    saved, dataset, tmp_path, monkeypatch
+):
+    recipe = RECIPES["motion-tiny"]
+    config = replace(recipe.model, image_encoder=saved("deit"), text_encoder=saved("clip"), vlm=saved("qwen"))
+    model = handcast.load(handcast.train(replace(recipe, model=config), dataset, tmp_path / "run", steps=2))
+    seen = model.config.seen
+    assert (seen.image_width, seen.text_width, seen.vlm_width) == (16, 12, 16)
+    monkeypatch.delattr(VisionLanguageEncoder, "__call__")
+    assert np.isfinite(model.predict(dataset[0][:13]).joints).all()
+
+
+def test_another_encoder_size_or_crop_is_another_cache_entry(saved, dataset):
+    config, episode = RECIPES["motion-tiny"].model, dataset[0]
+    cropped = replace(episode, video=replace(episode.video, crop=(0, 0, 32, 32)))
+    cases = [
+        (config, episode),
+        (config, cropped),
+        (replace(config, image_size=16), episode),
+        (replace(config, image_encoder=saved("dino")), episode),
+    ]
+    assert len({Features(c, 15).view(e, 0).features.tobytes() for c, e in cases}) == len(cases)
+
+
+def test_a_missing_encoder_is_named(tmp_path):
+    with pytest.raises(handcast.HandcastError, match="could not load the encoder"):
+        TextEncoder(str(tmp_path))("pick")
