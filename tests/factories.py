@@ -27,15 +27,9 @@ def moving_hands(seed=0, frames=50):
     time = np.linspace(0, frames / 50, frames)[:, None, None]
     position = [[-0.15, 0.1, 0.45], [0.15, 0.1, 0.45]] + time * rng.normal(0, 0.07, (2, 3))
     turn = Rotation.from_rotvec(([2.0, 0, 0] + time * rng.normal(0, 0.3, (2, 3))).reshape(-1, 3))
-    curl = np.sin(time * rng.uniform(0.2, 1, (2, 15)))[..., None] * template().finger_axes[..., 0].repeat(
-        3, 0
-    )
+    curl = np.sin(time * rng.uniform(0.2, 1, (2, 15)))[..., None] * template().finger_axes[..., 0].repeat(3, 0)
     fingers = Rotation.from_rotvec(-curl.reshape(-1, 3))
-    values = (
-        position,
-        turn.as_matrix().reshape(frames, 2, 3, 3),
-        fingers.as_matrix().reshape(frames, 2, 15, 3, 3),
-    )
+    values = (position, turn.as_matrix().reshape(frames, 2, 3, 3), fingers.as_matrix().reshape(frames, 2, 15, 3, 3))
     shape = hand.mean_shape.repeat(2, 1)
     shape[:, :20] *= rng.uniform(0.9, 1.1)
     return hand.joints(shape, HandPose(*(torch.tensor(v, dtype=torch.float32) for v in values))).numpy()
@@ -43,9 +37,7 @@ def moving_hands(seed=0, frames=50):
 
 def numbered_frames(frames, size=(48, 64)):
     """Frame i is grey at level 4i, so that a decoded frame tells its own number."""
-    return np.broadcast_to(
-        4 * np.arange(frames, dtype=np.uint8)[:, None, None, None], (frames, *size, 3)
-    ).copy()
+    return np.broadcast_to(4 * np.arange(frames, dtype=np.uint8)[:, None, None, None], (frames, *size, 3)).copy()
 
 
 def frame_number(picture):

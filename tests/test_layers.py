@@ -7,7 +7,7 @@ import handcast
 
 LAYERS = [
     {"errors"},
-    {"files", "progress"},
+    {"files", "parallel", "progress"},
     {"geometry"},
     {"hands", "media"},
     {"data"},

@@ -23,6 +23,5 @@ def check_version(subject: object, found: object, supported: int) -> None:
     """Refuse a file whose format version this release does not know."""
     if not isinstance(found, int) or not 1 <= found <= supported:
         raise HandcastError(
-            f"{subject} has format version {found}, and this release reads up to {supported}; "
-            "upgrade handcast"
+            f"{subject} has format version {found}, and this release reads up to {supported}; upgrade handcast"
         )

@@ -32,9 +32,7 @@ def test_predict_writes_the_apis_motion_and_draws_it(cli, recording, tiny_run, t
 
 
 def test_a_point_without_depth_is_a_stated_guess(cli, recording, tiny_run, tiny_model, tmp_path):
-    _, _, notes = cli(
-        "predict", recording, "--model", tiny_run, "--point", 31.5, 23.5, "--out", tmp_path / "out"
-    )
+    _, _, notes = cli("predict", recording, "--model", tiny_run, "--point", 31.5, 23.5, "--out", tmp_path / "out")
     assert "guessed to be 0.5 m" in notes
     expected = tiny_model.predict(handcast.read(recording), point=[0, 0, 0.5])
     np.testing.assert_allclose(np.load(tmp_path / "out/motion.npz")["joints"], expected.joints, atol=1e-5)
@@ -59,9 +57,7 @@ def test_a_point_without_depth_is_a_stated_guess(cli, recording, tiny_run, tiny_
 )
 def test_a_mistake_gets_one_line_and_no_output(cli, recording, tiny_run, tmp_path, spoil, options, message):
     spoil(recording)
-    code, printed, error = cli(
-        "predict", recording, "--model", tiny_run, "--out", tmp_path / "a" / "out", *options
-    )
+    code, printed, error = cli("predict", recording, "--model", tiny_run, "--out", tmp_path / "a" / "out", *options)
     assert (code, printed, error.count("\n")) == (1, "", 1) and message in error
     assert not (tmp_path / "a").exists()
 
@@ -80,9 +76,7 @@ def test_inspect_keeps_text_as_text(cli, tmp_path):
 
 
 def test_train_then_evaluate(cli, dataset, tmp_path):
-    assert (
-        cli("train", "motion-tiny", "--data", dataset.path, "--out", tmp_path / "run", "--steps", 2)[0] == 0
-    )
+    assert cli("train", "motion-tiny", "--data", dataset.path, "--out", tmp_path / "run", "--steps", 2)[0] == 0
     options = ["evaluate", tmp_path / "run", "--data", dataset.path, "--seed", 3, "--steps", 2]
     report = json.loads(cli(*options, "--json", "--decoder", "flow", "latentact")[1])
     assert [row["name"] for row in report["rows"]][2:] == ["hold still", "constant velocity"]

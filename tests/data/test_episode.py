@@ -78,19 +78,7 @@ def test_resampling_gives_the_same_motion_in_seconds(fps):
 def test_resampling_never_blends_in_a_missing_frame():
     valid = np.arange(50)[:, None].repeat(2, 1) != 3
     window = Episode(JOINTS, valid, fps=24).around(0, range(-2, 9), 30)
-    assert window.valid[:, 0].tolist() == [
-        False,
-        False,
-        True,
-        True,
-        True,
-        True,
-        False,
-        True,
-        True,
-        True,
-        True,
-    ]
+    assert window.valid[:, 0].tolist() == [False, False, True, True, True, True, False, True, True, True, True]
     assert window.joints[window.valid][..., 2].min() > 0.3
 
 

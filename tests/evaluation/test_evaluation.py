@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 import torch
@@ -40,9 +39,7 @@ def test_alignment_removes_one_similarity_and_no_more(seed):
     assert metrics.mpjpe_fa(drifting, TRUE, VALID) == pytest.approx(0.005 * 4.5)
     a, b, _ = procrustes(TRUE.reshape(-1, 3), drifting.reshape(-1, 3))
     scale = np.linalg.norm(TRUE - TRUE.mean((0, 1, 2)))
-    assert metrics.mpjpe_pa(drifting, TRUE, VALID) == pytest.approx(
-        scale * np.linalg.norm(a - b, axis=1).mean()
-    )
+    assert metrics.mpjpe_pa(drifting, TRUE, VALID) == pytest.approx(scale * np.linalg.norm(a - b, axis=1).mean())
 
 
 @pytest.mark.parametrize("metric", ERRORS)
@@ -62,9 +59,7 @@ def test_the_jerk_of_a_cubic_with_a_gap():
 
 def test_diversity_matches_scipy():
     offsets = np.random.default_rng(0).normal(size=(5, 3))
-    assert metrics.diversity(TRUE + offsets[:, None, None, None], VALID) == pytest.approx(
-        pdist(offsets).mean()
-    )
+    assert metrics.diversity(TRUE + offsets[:, None, None, None], VALID) == pytest.approx(pdist(offsets).mean())
 
 
 @given(seeds)

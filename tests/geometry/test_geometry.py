@@ -68,6 +68,4 @@ def test_look_at_centres_its_target_and_stands_upright(seed):
     eye, target, up = np.random.default_rng(seed).normal(size=(3, 3))
     T = g.look_at(eye, target, up)
     assert g.is_rigid(T) and T[:3, 1] @ up < 0
-    assert_allclose(
-        g.transform_points(g.invert(T), target[None])[0], [0, 0, np.linalg.norm(target - eye)], atol=1e-9
-    )
+    assert_allclose(g.transform_points(g.invert(T), target[None])[0], [0, 0, np.linalg.norm(target - eye)], atol=1e-9)

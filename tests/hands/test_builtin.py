@@ -29,9 +29,7 @@ def fit_error(episode):
 
 @given(seeds)
 def test_fit_inverts_posing_in_any_orientation(seed):
-    joints = transform_points(
-        random_transform(np.random.default_rng(seed), 5, 2), moving_hands(seed, 50)[::10]
-    )
+    joints = transform_points(random_transform(np.random.default_rng(seed), 5, 2), moving_hands(seed, 50)[::10])
     shape, pose = fit(joints)
     assert_allclose(HAND.joints(shape, pose), joints, atol=1e-5)
     assert_allclose(torch.det(pose.rotation), 1, atol=1e-4)

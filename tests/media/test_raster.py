@@ -23,9 +23,7 @@ def wall(depth, **options):
 @given(seeds)
 def test_depth_and_ids_match_ray_casting_even_behind_the_camera(seed):
     triangles = np.random.default_rng(seed).normal([0, 0, 0.7], 1, (8, 3, 3))
-    result = render(
-        [Mesh(t, np.array([[0, 1, 2]]), np.ones(3), i + 1) for i, t in enumerate(triangles)], K, SIZE
-    )
+    result = render([Mesh(t, np.array([[0, 1, 2]]), np.ones(3), i + 1) for i, t in enumerate(triangles)], K, SIZE)
     depths = np.full((9, *SIZE), np.inf)
     for i, (a, b, c) in enumerate(triangles):
         weights = RAYS @ np.linalg.inv(np.stack([a, b, c]))

@@ -43,13 +43,7 @@ def qwen():
     rope = {"rope_type": "default", "mrope_section": [2, 1, 1], "rope_theta": 1e4}
     config = hf.Qwen2_5_VLConfig(
         text_config=TEXT | {"num_key_value_heads": 2, "rope_parameters": rope},
-        vision_config={
-            "depth": 1,
-            "hidden_size": 16,
-            "intermediate_size": 16,
-            "num_heads": 2,
-            "out_hidden_size": 16,
-        },
+        vision_config={"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 16},
         image_token_id=2,
         vision_start_token_id=3,
         vision_end_token_id=4,
@@ -72,10 +66,7 @@ def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoders")
     clip = hf.CLIPConfig(text_config=TEXT, vision_config=VISION, projection_dim=12)
     for name, parts in {
-        "deit": (
-            hf.DeiTForImageClassificationWithTeacher(hf.DeiTConfig(**VISION)),
-            hf.DeiTImageProcessorPil(),
-        ),
+        "deit": (hf.DeiTForImageClassificationWithTeacher(hf.DeiTConfig(**VISION)), hf.DeiTImageProcessorPil()),
         "dino": (hf.Dinov2Model(hf.Dinov2Config(**VISION)), hf.BitImageProcessorPil()),
         "clip": (hf.CLIPModel(clip), tokenizer(), hf.CLIPImageProcessorPil()),
         "bert": (hf.BertModel(hf.BertConfig(**TEXT)), tokenizer()),
@@ -110,9 +101,7 @@ def test_vlm_states_follow_the_picture_and_the_text(saved, name):
     assert np.isfinite(encode(PICTURES[0], "<image> <|image_pad|> {text}")).all()
 
 
-def test_training_with_the_papers_encoders_and_predicting_without_the_vlm(
-    saved, dataset, tmp_path, monkeypatch
-):
+def test_training_with_the_papers_encoders_and_predicting_without_the_vlm(saved, dataset, tmp_path, monkeypatch):
     recipe = RECIPES["motion-tiny"]
     config = replace(recipe.model, image_encoder=saved("deit"), text_encoder=saved("clip"), vlm=saved("qwen"))
     model = handcast.load(handcast.train(replace(recipe, model=config), dataset, tmp_path / "run", steps=2))

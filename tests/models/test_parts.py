@@ -71,9 +71,7 @@ def test_the_codebook_has_all_its_losses(network):
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_what_is_masked_cannot_change_a_loss(network, stage):
-    plain = example(
-        0, replace(full_episode(0), valid=np.tile([False, True], (50, 1)), camera_translation_known=False)
-    )
+    plain = example(0, replace(full_episode(0), valid=np.tile([False, True], (50, 1)), camera_translation_known=False))
     joints, camera, contacts = plain.future.joints.copy(), plain.future.camera.copy(), plain.contacts.copy()
     joints[:, 0], camera[:, :3, 3], contacts[:, 0] = 5, 5, True
     spoiled = replace(plain, future=Track(joints, plain.future.valid, camera), contacts=contacts)
@@ -122,17 +120,13 @@ def test_the_paper_recipe_has_the_papers_sizes():
     assert network.codebook.quantiser.vectors.shape == (6, 512, 512)
     assert network.codebook.guidance.resampler.latents.shape == (30, 512)
     assert [block.attention.num_heads for block in network.flow.blocks] == [4] * 4
-    assert sum(
-        losses(MotionNetwork(replace(config, seen=SEEN)), "flow", [example(0)] * 4).values()
-    ).isfinite()
+    assert sum(losses(MotionNetwork(replace(config, seen=SEEN)), "flow", [example(0)] * 4).values()).isfinite()
 
 
 def test_a_checkpoint_needs_no_other_file(tiny_run, tiny_model, tmp_path):
     (tmp_path / "copy.safetensors").write_bytes((tiny_run / "model.safetensors").read_bytes())
     past = full_episode()[:13]
-    assert (
-        handcast.load(tmp_path / "copy.safetensors").predict(past).joints == tiny_model.predict(past).joints
-    ).all()
+    assert (handcast.load(tmp_path / "copy.safetensors").predict(past).joints == tiny_model.predict(past).joints).all()
 
 
 def test_unusable_models_are_named(tiny_run, tiny_model, tmp_path, monkeypatch):
@@ -156,7 +150,5 @@ def test_unusable_models_are_named(tiny_run, tiny_model, tmp_path, monkeypatch):
 
 
 def test_a_hub_id_is_downloaded(tiny_run, monkeypatch):
-    monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda name, file: {"a-lab/hands": tiny_run}[name] / file
-    )
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file: {"a-lab/hands": tiny_run}[name] / file)
     assert handcast.load("a-lab/hands").name == "a-lab/hands"

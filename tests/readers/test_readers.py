@@ -14,9 +14,7 @@ from handcast.geometry import invert, project, transform_points
 def test_egodex_joints_and_masks_come_back(tmp_path_factory, seed):
     joints = moving_hands(seed, 1 + seed % 9)
     confidence = np.random.default_rng(seed).choice([0, 0.3, 1], (len(joints), 2))
-    episode = handcast.read(
-        write_egodex(tmp_path_factory.mktemp("task") / "0.HDF5", joints, confidence=confidence)
-    )
+    episode = handcast.read(write_egodex(tmp_path_factory.mktemp("task") / "0.HDF5", joints, confidence=confidence))
     assert_array_equal(episode.valid, confidence > 0)
     assert_array_equal(episode.joints[episode.valid], joints[confidence > 0])
 
@@ -46,11 +44,7 @@ def test_other_hdf5_and_npz_files_are_told_apart(tmp_path):
     h5py.File(tmp_path / "a.h5", "w").close()
     np.savez(tmp_path / "a.npz", joints=np.zeros(3))
     np.savez(tmp_path / "pickle.npz", joints=np.array([{}]))
-    for name, message in [
-        ("a.h5", "EgoDex"),
-        ("a.npz", "not a handcast motion"),
-        ("pickle.npz", "allow_pickle"),
-    ]:
+    for name, message in [("a.h5", "EgoDex"), ("a.npz", "not a handcast motion"), ("pickle.npz", "allow_pickle")]:
         with pytest.raises(HandcastError, match=message):
             handcast.read(tmp_path / name)
 

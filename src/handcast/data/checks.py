@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from handcast.errors import HandcastError
 from handcast.geometry import is_rigid
+from handcast.geometry.cameras import check_intrinsics
 from handcast.hands.skeleton import SIDES, hand_length
 from handcast.hands.template import template
 from handcast.media.video import ArrayVideo, Video, VideoFile
@@ -122,8 +123,8 @@ def _check_camera(T_world_camera: ndarray, K: ndarray | None) -> None:
             f"T_world_camera is not a rotation and a translation in frame {rigid.argmin()}; "
             "check that it is not scaled, mirrored or transposed"
         )
-    if K is not None and not (K[0, 0] > 0 and K[1, 1] > 0 and np.allclose(K[2], [0, 0, 1])):
-        raise HandcastError("intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], with fx and fy over 0")
+    if K is not None:
+        check_intrinsics(K)
 
 
 def _video(video: Any, frames: int) -> Video:

@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -89,13 +90,14 @@ class DatasetWriter:
     """Appends episodes in place. A crash loses only what came after the last `commit`.
 
     `job` describes the work, in JSON values. A writer for the same job carries on with an existing data
-    set, whose episodes are listed in `names`; anything else at `path` is refused.
+    set, whose episodes are listed in `names` and `texts`; anything else at `path` is refused.
     """
 
     def __init__(self, path: PathLike, job: dict[str, Any] | None = None) -> None:
         self.path = Path(path).resolve()
         job = json.loads(json.dumps(job))
-        if job is None or not (self.path / MANIFEST).exists():
+        self._is_new = job is None or not (self.path / MANIFEST).exists()
+        if self._is_new:
             require_unused(Path(path))
             empty = {"complete": False, "episodes": 0, "fingerprint": "", "bytes": dict.fromkeys(_FILES, 0)}
             with atomic(self.path) as draft:
@@ -112,6 +114,7 @@ class DatasetWriter:
             sizes = self._manifest["bytes"]
             records = _map(self.path / _RECORDS, sizes[_RECORDS]).tobytes().splitlines()
             self.names: list[str] = [json.loads(line)["name"] for line in records]
+            self.texts: list[str] = [json.loads(line)["text"] for line in records]
             self._files = {name: stack.enter_context((self.path / name).open("ab")) for name in _FILES}
             for name, file in self._files.items():
                 file.truncate(sizes[name])
@@ -139,6 +142,7 @@ class DatasetWriter:
         self._files[_INDEX].write(np.array((start, records.tell(), len(episode)), _INDEX_ROW).tobytes())
         self._manifest["fingerprint"] = digest.hexdigest()
         self.names.append(episode.name)
+        self.texts.append(episode.text)
 
     def commit(self, complete: bool = False) -> None:
         """Make everything added so far survive a crash."""
@@ -156,6 +160,8 @@ class DatasetWriter:
         with self._stack:
             if error is None:
                 self.commit(complete=True)
+        if error is not None and self._is_new and not self._manifest["episodes"]:
+            shutil.rmtree(self.path)
 
 
 def store_video(episode: Episode, path: Path) -> Episode:
@@ -165,7 +171,7 @@ def store_video(episode: Episode, path: Path) -> Episode:
     write_video(path, episode.video, episode.fps, quality=14)
     video, (height, width) = VideoFile.open(path), episode.video.size
     padded = video.size != (height, width)
-    return replace(episode, video=replace(video, crop=(0, 0, width, height)) if padded else video)
+    return replace(episode, video=video.cropped((0, 0, width, height)) if padded else video)
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

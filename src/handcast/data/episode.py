@@ -129,11 +129,7 @@ class Episode:
 
     def until(self, seconds: float) -> Self:
         """The frames up to and including the one nearest to a moment."""
-        end = (len(self) - 1) / self.fps
-        # The last frame is on show until len / fps, which players give as the clip's length.
-        if not 0 <= seconds <= len(self) / self.fps:
-            raise HandcastError(f"{seconds:g} s is outside the recording; choose from 0 to {end:.2f} s")
-        return self[: round(seconds * self.fps) + 1]
+        return self[: frame_at(seconds, len(self), self.fps) + 1]
 
     def around(self, now: float, frames: range, fps: float) -> Self:
         """Resample by a clock of `fps` that reads 0 at frame `now`: `range(-12, 1)` gives 13 frames that
@@ -192,3 +188,13 @@ class Episode:
             "image_without_hands": self.image_without_hands if start == 0 else None,
         }
         return type(self)(**vars(self) | per_frame | changes, _checked=True)
+
+
+def frame_at(seconds: float | None, frames: int, fps: float) -> int:
+    """The frame nearest to a moment in a recording, or its last."""
+    if seconds is None:
+        return frames - 1
+    # The last frame is on show until frames / fps, which players give as the clip's length.
+    if not 0 <= seconds <= frames / fps:
+        raise HandcastError(f"{seconds:g} s is outside the recording; choose from 0 to {(frames - 1) / fps:.2f} s")
+    return min(round(seconds * fps), frames - 1)

@@ -24,9 +24,7 @@ def to_record(episode: Episode, home: Path | None = None) -> tuple[dict[str, Any
     return {name: value for name, value in fields.items() if name not in arrays}, arrays
 
 
-def from_record(
-    values: dict[str, Any], arrays: dict[str, ndarray], home: Path, checked: bool = False
-) -> Episode:
+def from_record(values: dict[str, Any], arrays: dict[str, ndarray], home: Path, checked: bool = False) -> Episode:
     """The inverse of `to_record`."""
     fields: dict[str, Any] = values | arrays
     if (video := fields.get("video")) is not None:

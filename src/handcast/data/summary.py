@@ -37,9 +37,7 @@ def summarise(episodes: Iterable[Episode]) -> dict[str, Any]:
         "episodes_by_fps": dict(rates),
         "episodes_by_source": dict(sources),
         "episodes_with": dict(having),
-        "valid_share": {
-            side: round(int(n) / max(frames, 1), 3) for side, n in zip(SIDES, valid, strict=True)
-        },
+        "valid_share": {side: round(int(n) / max(frames, 1), 3) for side, n in zip(SIDES, valid, strict=True)},
         "hand_length_m": round(float(np.median(lengths)), 3) if lengths else None,
         "texts": texts,
     }

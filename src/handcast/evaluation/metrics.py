@@ -74,9 +74,7 @@ def contact_counts(
     """Vertices at 0.5, in frames with true contact. Sum the counts of a set for its micro-averaged F1."""
     touching = (true > 0.5) & valid[..., None]
     guessed = (predicted > 0.5) & valid[..., None] & touching.any((1, 2), keepdims=True)
-    return ContactCounts(
-        *(int(x.sum()) for x in (guessed & touching, guessed & ~touching, ~guessed & touching))
-    )
+    return ContactCounts(*(int(x.sum()) for x in (guessed & touching, guessed & ~touching, ~guessed & touching)))
 
 
 def _mean(values: Float[ndarray, "*batch T 2 joints"], valid: Mask) -> Score:

@@ -95,10 +95,7 @@ class _Tally:
 
     def add(self, samples: ndarray, future: Episode) -> None:
         true, valid = future.joints, future.valid
-        average, final = (
-            metrics.average_distance(samples, true, valid),
-            metrics.final_distance(samples, true, valid),
-        )
+        average, final = (metrics.average_distance(samples, true, valid), metrics.final_distance(samples, true, valid))
         scores = {
             "average_mm": average[0],
             "final_mm": final[0],

@@ -79,9 +79,7 @@ class Report:
             "steps": "steps",
         }
         for field, label in labels.items():
-            table.add_row(
-                label, *(_cell(getattr(row, field), 3 if "f1" in field else 1) for row in self.rows)
-            )
+            table.add_row(label, *(_cell(getattr(row, field), 3 if "f1" in field else 1) for row in self.rows))
         return table
 
 

@@ -9,8 +9,8 @@ import torch
 from numpy import ndarray
 
 from handcast.data import Episode, Prediction
-from handcast.geometry import intrinsics_from_fov, invert, look_at, resize_intrinsics, transform_points
-from handcast.geometry.cameras import GUESSED_FOV, Intrinsics, Size
+from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
+from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
@@ -57,9 +57,7 @@ def forecast_frames(
         view = invert(cameras[before + frame])
         for sample, side in np.argwhere(prediction.valid[:, frame])[::-1]:
             path = transform_points(view, tips[sample, : frame + 1, side])
-            overlay.draw_path(
-                picture, K, path, 0.5 * HAND_COLOURS[side] + 0.5 * (sample > 0), 1 + int(sample == 0)
-            )
+            overlay.draw_path(picture, K, path, 0.5 * HAND_COLOURS[side] + 0.5 * (sample > 0), 1 + int(sample == 0))
         if point is not None:
             overlay.draw_marker(picture, K, transform_points(view, point[None])[0])
         overlay.draw_caption(picture, f"forecast +{(frame + 1) / fps:.2f} s")
@@ -94,10 +92,8 @@ def _framed(episode: Episode, joints: ndarray, frame: int = 0) -> Episode:
 def _canvas(episode: Episode) -> tuple[Intrinsics, Size]:
     K, size = episode.intrinsics, episode.size
     if size is None:
-        size = (
-            _BLANK_SIZE if K is None else (max(round(2 * K[1, 2] + 1), 16), max(round(2 * K[0, 2] + 1), 16))
-        )
-    K = intrinsics_from_fov(GUESSED_FOV, size) if K is None else K
+        size = _BLANK_SIZE if K is None else (max(round(2 * K[1, 2] + 1), 16), max(round(2 * K[0, 2] + 1), 16))
+    K = guess_intrinsics(size) if K is None else K
     growth = max(1, -(-_SHORTEST_LONG_SIDE // max(size)))
     drawn = fit_within((size[0] * growth, size[1] * growth), LONGEST_SIDE)
     return resize_intrinsics(K, size, drawn), drawn

@@ -1,13 +1,6 @@
 """Rigid transforms and pinhole cameras. Metres, right-handed; cameras look along z with y down."""
 
-from handcast.geometry.cameras import (
-    field_of_view,
-    intrinsics_from_fov,
-    look_at,
-    project,
-    resize_intrinsics,
-    unproject,
-)
+from handcast.geometry.cameras import field_of_view, intrinsics_from_fov, look_at, project, resize_intrinsics, unproject
 from handcast.geometry.transforms import fit_similarity, invert, is_rigid, rigid, transform_points
 
 __all__ = [

@@ -12,8 +12,6 @@ from handcast.geometry.transforms import rigid
 
 Size = tuple[int, int]
 Intrinsics = Float[ndarray, "3 3"]
-# The horizontal field of view that stands in for an unknown one: about a phone's main camera, held level.
-GUESSED_FOV = 70.0
 
 
 def intrinsics_from_fov(degrees: float, size: Size) -> Intrinsics:
@@ -23,6 +21,19 @@ def intrinsics_from_fov(degrees: float, size: Size) -> Intrinsics:
     height, width = size
     focal = width / 2 / np.tan(np.radians(degrees) / 2)
     return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+
+
+def guess_intrinsics(size: Size) -> Intrinsics:
+    """What stands in for an unknown camera: 70° along the longer side, about a phone's main camera."""
+    K = intrinsics_from_fov(70, size)
+    K[0, 0] = K[1, 1] = K[0, 0] * max(size) / size[1]
+    return K
+
+
+def check_intrinsics(K: ndarray) -> Intrinsics:
+    if not (K.shape == (3, 3) and K[0, 0] > 0 and K[1, 1] > 0 and np.allclose(K[2], [0, 0, 1])):
+        raise HandcastError("intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], with fx and fy over 0")
+    return K
 
 
 def field_of_view(K: Intrinsics, size: Size) -> float:

@@ -38,6 +38,15 @@ def is_rigid(T: Float[ndarray, "*batch 4 4"], tolerance: float = 1e-2) -> Bool[n
     return orthonormal & affine & (np.linalg.det(rotation) > 0)
 
 
+def fit_rotation(
+    source: Float[ndarray, "*batch n 3"], target: Float[ndarray, "*batch n 3"]
+) -> Float[ndarray, "*batch 3 3"]:
+    """The rotation about the origin that takes `source` nearest to `target` (Kabsch, 1976)."""
+    u, _, vt = np.linalg.svd(target.mT @ source)
+    u[..., 2] *= np.sign(np.linalg.det(u @ vt))[..., None]
+    return u @ vt
+
+
 def fit_similarity(
     source: Float[ndarray, "*batch n 3"],
     target: Float[ndarray, "*batch n 3"],
@@ -48,9 +57,7 @@ def fit_similarity(
     w = (w / np.maximum(w.sum(-1, keepdims=True), 1e-12))[..., None]
     source_mean, target_mean = (w * source).sum(-2, keepdims=True), (w * target).sum(-2, keepdims=True)
     x, y = source - source_mean, target - target_mean
-    u, singular, vt = np.linalg.svd((w * y).mT @ x)
-    signs = np.ones_like(singular)
-    signs[..., 2] = np.sign(np.linalg.det(u @ vt))
-    scale = (singular * signs).sum(-1) / np.maximum((w * x * x).sum((-2, -1)), 1e-18)
-    linear = scale[..., None, None] * (u * signs[..., None, :]) @ vt
+    rotation = fit_rotation(w * x, y)
+    scale = (w * y * (x @ rotation.mT)).sum((-2, -1)) / np.maximum((w * x * x).sum((-2, -1)), 1e-18)
+    linear = scale[..., None, None] * rotation
     return rigid(linear, (target_mean - source_mean @ linear.mT)[..., 0, :])

@@ -1,25 +1,59 @@
 """Photos as upright RGB arrays."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
 
 import cv2
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+from pillow_heif import register_heif_opener
 
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
-from handcast.geometry.cameras import Size
+from handcast.geometry.cameras import Size, field_of_view
 
 Picture = UInt8[np.ndarray, "height width 3"]
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".avif", ".webp", ".tif", ".tiff", ".bmp")
+# The diagonal of a frame of 35 mm film, in millimetres.
+_FILM_DIAGONAL = 43.27
 
 
 def read_image(path: PathLike) -> Picture:
+    """Upright 8-bit RGB. Transparency is dropped."""
+    with _opened(path) as image:
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale.
+            upright = Image.fromarray((np.array(upright) >> 8).astype(np.uint8))
+        return np.array(upright.convert("RGBA" if upright.has_transparency_data else "RGB"))[..., :3].copy()
+
+
+def exif_fov(path: PathLike, size: Size) -> float | None:
+    """The horizontal field of view, if a photo of this upright size records its focal length."""
+    with _opened(path) as image:
+        exif = image.getexif().get_ifd(ExifTags.IFD.Exif)
+
+    def number(tag: int) -> float:
+        return float(value) if isinstance(value := exif.get(tag), Real) and value > 0 else 0.0
+
+    tags = ExifTags.Base
+    focal = number(tags.FocalLengthIn35mmFilm) * np.hypot(*size) / _FILM_DIAGONAL
+    if not focal and (recorded := max(number(tags.ExifImageWidth), number(tags.ExifImageHeight))):
+        millimetres = {3: 10.0, 4: 1.0}.get(int(number(tags.FocalPlaneResolutionUnit)), 25.4)
+        focal = number(tags.FocalLength) * number(tags.FocalPlaneXResolution) / millimetres * max(size) / recorded
+    return field_of_view(np.diag([focal, focal, 1]), size) if focal else None
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Image.Image]:
     path = require_file(path)
+    register_heif_opener()
     try:
         with Image.open(path) as image:
-            return np.array(ImageOps.exif_transpose(image).convert("RGB"))
-    except (OSError, Image.DecompressionBombError) as error:
+            yield image
+    except (OSError, ValueError, EOFError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
         raise HandcastError(f"{path} is not a readable picture ({error}); save it again") from error
 
 

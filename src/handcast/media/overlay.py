@@ -27,15 +27,11 @@ def draw_hands(
     colours = (0.35 * HAND_COLOURS + 0.65 if pale else HAND_COLOURS)[:, None]
     if contacts is not None:
         colours = colours + contacts[..., None] * (CONTACT_COLOUR - colours)
-    meshes = [
-        Mesh(vertices[side], faces[side], colours[side], side + 1) for side in np.flatnonzero(valid).tolist()
-    ]
+    meshes = [Mesh(vertices[side], faces[side], colours[side], side + 1) for side in np.flatnonzero(valid).tolist()]
     return render(meshes, K, picture.shape[:2], background=picture).colour
 
 
-def draw_path(
-    picture: Picture, K: Intrinsics, points: Float[ndarray, "n 3"], colour: ndarray, width: int
-) -> None:
+def draw_path(picture: Picture, K: Intrinsics, points: Float[ndarray, "n 3"], colour: ndarray, width: int) -> None:
     """Draw a line through points in the camera's frame, leaving out those behind it."""
     pixels = project(K, points[points[:, 2] > NEAR]).clip(-1e5, 1e5).round().astype(np.int32)
     cv2.polylines(picture, [pixels], False, (255 * colour).tolist(), width, cv2.LINE_AA)
@@ -44,9 +40,7 @@ def draw_path(
 def draw_marker(picture: Picture, K: Intrinsics, point: Float[ndarray, "3"]) -> None:
     if point[2] > NEAR:
         centre = project(K, point).clip(-1e5, 1e5).round().astype(int).tolist()
-        cv2.circle(
-            picture, centre, max(3, len(picture) // 70), (255 * CONTACT_COLOUR).tolist(), 2, cv2.LINE_AA
-        )
+        cv2.circle(picture, centre, max(3, len(picture) // 70), (255 * CONTACT_COLOUR).tolist(), 2, cv2.LINE_AA)
 
 
 def draw_caption(picture: Picture, text: str) -> None:
@@ -54,9 +48,7 @@ def draw_caption(picture: Picture, text: str) -> None:
     scale = max(0.35, max(picture.shape[:2]) / 1500)
     (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
     picture[: height + 14, : width + 14] //= 3
-    cv2.putText(
-        picture, text, (7, height + 5), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA
-    )
+    cv2.putText(picture, text, (7, height + 5), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA)
 
 
 def backdrop(size: Size) -> Picture:

@@ -43,9 +43,7 @@ class Light:
     the lamp's strength. The default suits meshes in the camera's frame."""
 
     ambient: float = 0.35
-    lamps: Float[ndarray, "n 3"] = field(
-        default_factory=lambda: np.array([[-0.2, -0.35, -0.42], [0.14, 0.05, -0.16]])
-    )
+    lamps: Float[ndarray, "n 3"] = field(default_factory=lambda: np.array([[-0.2, -0.35, -0.42], [0.14, 0.05, -0.16]]))
 
 
 class Rendering(NamedTuple):
@@ -91,13 +89,7 @@ def _plain(array: object, dtype: type = np.float64) -> ndarray:
 
 @njit(cache=True, nogil=True, boundscheck=True)
 def _shade(
-    vertices: ndarray,
-    faces: ndarray,
-    colours: ndarray,
-    T: ndarray,
-    K: ndarray,
-    ambient: float,
-    lamps: ndarray,
+    vertices: ndarray, faces: ndarray, colours: ndarray, T: ndarray, K: ndarray, ambient: float, lamps: ndarray
 ) -> tuple[ndarray, ndarray]:
     """Each vertex as (x·z, y·z, z) in pixels, and its lit colour from 0 to 255. Checks the faces' indices."""
     count = len(vertices)

@@ -17,6 +17,11 @@ from handcast.files import PathLike, atomic, require_file
 from handcast.geometry.cameras import Size
 from handcast.media.images import Picture, resize
 
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".3gp", ".mpg", ".wmv")
+LONGEST_HOURS = 24
+# Left, top, right and bottom, in upright pixels.
+Box = tuple[int, int, int, int]
+
 
 class Video(ABC):
     """`video[i]` is a picture; `video[a:b]` and `video[indices]` are videos, and decode nothing."""
@@ -31,6 +36,9 @@ class Video(ABC):
     @abstractmethod
     def frames(self, size: Size | None = None) -> Iterator[Picture]:
         """The pictures in order, one in memory at a time, resized if a size is given."""
+
+    @abstractmethod
+    def cropped(self, box: Box) -> Self: ...
 
     @abstractmethod
     def _select(self, index: slice | Int[np.ndarray, " n"]) -> Self: ...
@@ -57,9 +65,7 @@ class ArrayVideo(Video):
 
     def __post_init__(self) -> None:
         if self.pixels.ndim != 4 or self.pixels.shape[-1] != 3 or self.pixels.dtype != np.uint8:
-            raise HandcastError(
-                f"video is {self.pixels.dtype} of shape {self.pixels.shape}; give uint8 RGB, T×H×W×3"
-            )
+            raise HandcastError(f"video is {self.pixels.dtype} of shape {self.pixels.shape}; give uint8 RGB, T×H×W×3")
 
     @property
     def size(self) -> Size:
@@ -70,6 +76,9 @@ class ArrayVideo(Video):
 
     def frames(self, size: Size | None = None) -> Iterator[Picture]:
         return (resize(picture, size or self.size) for picture in self.pixels)
+
+    def cropped(self, box: Box) -> Self:
+        return replace(self, pixels=self.pixels[:, box[1] : box[3], box[0] : box[2]])
 
     def _select(self, index: slice | np.ndarray) -> Self:
         return replace(self, pixels=self.pixels[index])
@@ -82,23 +91,32 @@ class VideoFile(Video):
     path: Path
     times: Float[np.ndarray, " frames"]
     upright_size: Size
-    # Left, top, right and bottom, in upright pixels.
-    crop: tuple[int, int, int, int] | None = None
+    crop: Box | None = None
 
     @classmethod
     def open(cls, path: PathLike, fps: float | None = None) -> Self:
         """Every frame of a file or, given `fps`, the nearest frame to each tick of that clock."""
         path = require_file(path)
         with _decoding(path) as (container, stream):
-            stamps = [p.pts for p in container.demux(stream) if p.pts is not None and not p.is_discard]
+            packets = [(p.pts, p.is_discard, p.is_corrupt) for p in container.demux(stream) if p.size]
+            stamps = [pts for pts, discard, _ in packets if pts is not None and not discard]
             times = np.sort(stamps) * float(stream.time_base or 0)
-            container.seek(0)
+            # An MP4 lists its frames, so a copy that stopped early can be told from a short clip.
+            listed = len(stream.index_entries) if "mp4" in container.format.name else 0
+        if len(packets) < listed or (packets and packets[-1][2]):
+            raise HandcastError(f"{path} is cut short; copy or export it again")
+        with _decoding(path) as (container, stream):
             first = next(container.decode(stream), None)
         if first is None or not len(times):
-            raise HandcastError(f"{path} has no frames; copy or export it again")
+            raise HandcastError(f"{path} has no frames with timestamps; export it again as MP4")
+        # Frames before the first that decodes belong to a part that was cut off.
+        times = times[times > first.time - 1e-4]
+        if times[-1] - times[0] > LONGEST_HOURS * 3600:
+            raise HandcastError(f"{path} lasts over {LONGEST_HOURS} hours; cut it into shorter clips")
         if fps is not None:
             ticks = np.arange(times[0], times[-1] + 0.5 / fps, 1 / fps)
-            times = times[np.searchsorted((times[:-1] + times[1:]) / 2, ticks)]
+            # The nudge settles ties, as at half the rate, the same way every time.
+            times = times[np.searchsorted((times[:-1] + times[1:]) / 2, ticks - 0.02 / fps)]
         turned = round(first.rotation / 90) % 2
         size = (first.width, first.height) if turned else (first.height, first.width)
         return cls(path.resolve(), times, size)
@@ -137,6 +155,10 @@ class VideoFile(Video):
             picture = picture[top:bottom, left:right]
         return np.ascontiguousarray(picture)
 
+    def cropped(self, box: Box) -> Self:
+        x, y = (self.crop or (0, 0))[:2]
+        return replace(self, crop=(box[0] + x, box[1] + y, box[2] + x, box[3] + y))
+
     def _select(self, index: slice | np.ndarray) -> Self:
         return replace(self, times=self.times[index])
 
@@ -150,9 +172,7 @@ def _decoding(path: Path) -> Iterator[tuple[av.container.InputContainer, av.Vide
                 raise HandcastError(f"{path} holds no video; give a video file")
             yield container, container.streams.video[0]
     except av.FFmpegError as error:
-        raise HandcastError(
-            f"{path} is not a readable video ({error.strerror}); copy or export it again"
-        ) from error
+        raise HandcastError(f"{path} is not a readable video ({error.strerror}); copy or export it again") from error
 
 
 def write_video(path: PathLike, pictures: Iterable[Picture], fps: float, quality: int = 20) -> None:

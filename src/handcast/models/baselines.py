@@ -14,9 +14,7 @@ def hold_still(past: Episode, horizon: int) -> Float[ndarray, "T 2 21 3"]:
     joints, valid = past.observed
     flat = (template().joints[:, [0, 2, 1]] * [1, -1, 1] + [0.15, 0.15, 0.35]) * [[[-1, 1, 1]], [[1, 1, 1]]]
     last = joints[len(past) - 1 - valid[::-1].argmax(0), [0, 1]]
-    last = np.where(
-        np.reshape(valid.any(0), (2, 1, 1)), last, transform_points(past.T_world_camera[-1], flat)
-    )
+    last = np.where(np.reshape(valid.any(0), (2, 1, 1)), last, transform_points(past.T_world_camera[-1], flat))
     return np.repeat(last[None], horizon, 0)
 
 

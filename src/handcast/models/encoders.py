@@ -37,9 +37,7 @@ class ImageEncoder:
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         model = _pretrained("AutoModel", self.name, dtype=torch.float32)
-        return _pretrained("AutoImageProcessor", self.name), getattr(model, "vision_model", model).to(
-            self.device
-        )
+        return _pretrained("AutoImageProcessor", self.name), getattr(model, "vision_model", model).to(self.device)
 
     @torch.inference_mode()
     def __call__(self, pictures: Sequence[Picture]) -> Float[ndarray, "n tokens width"]:
@@ -101,11 +99,7 @@ class VisionLanguageEncoder:
         model = _pretrained("AutoModelForImageTextToText", self.name, dtype=dtype).to(self.device)
         if model.config.model_type.startswith("qwen"):
             # Qwen's own processor cannot load without torchvision, which it wants for video.
-            return (
-                model,
-                _pretrained("AutoTokenizer", self.name),
-                _pretrained("AutoImageProcessor", self.name),
-            )
+            return (model, _pretrained("AutoTokenizer", self.name), _pretrained("AutoImageProcessor", self.name))
         return model, _pretrained("AutoProcessor", self.name), None
 
     @torch.inference_mode()

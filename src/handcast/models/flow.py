@@ -39,9 +39,7 @@ def flow_problem(
     noise = torch.randn(data.shape, generator=generator).to(data)
     # Squaring favours early times, where few-step sampling spends its steps.
     t, d = 0.98 * torch.rand(batch, generator=generator) ** 2, torch.zeros(batch)
-    steps = torch.tensor(SHORTCUT_STEPS)[
-        torch.randint(len(SHORTCUT_STEPS), (shortcuts,), generator=generator)
-    ]
+    steps = torch.tensor(SHORTCUT_STEPS)[torch.randint(len(SHORTCUT_STEPS), (shortcuts,), generator=generator)]
     t[:shortcuts], d[:shortcuts] = (t[:shortcuts] * steps).floor() / steps, 1 / steps
     t, d = t.to(data.device), d.to(data.device)
     x, target = torch.lerp(noise, data, _like(t, data)), data - noise

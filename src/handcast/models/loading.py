@@ -15,9 +15,7 @@ from handcast.models.motion.network import MotionNetwork
 BUNDLED = Path(__file__).parent.parent / "weights"
 
 
-def load(
-    model: PathLike = "motion-small", device: str | None = None, decoder: Decoder = "flow"
-) -> MotionModel:
+def load(model: PathLike = "motion-small", device: str | None = None, decoder: Decoder = "flow") -> MotionModel:
     """Load a bundled model by name, a run folder, a checkpoint file or a model hub id.
 
     It runs on CUDA if there is one, unless `device` says. `decoder="latentact"` selects the baseline.
@@ -34,9 +32,7 @@ def _find(name: str) -> Path:
     path = Path(name)
     if name in bundled:
         if (path / MODEL_FILE).exists():
-            raise HandcastError(
-                f"{name} is both a bundled model and a folder here; for the folder say ./{name}"
-            )
+            raise HandcastError(f"{name} is both a bundled model and a folder here; for the folder say ./{name}")
         return bundled[name]
     if path.is_dir() and not (path / MODEL_FILE).exists():
         raise HandcastError(f"{name} holds no {MODEL_FILE}; give the folder that `handcast train` wrote")

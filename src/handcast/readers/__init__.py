@@ -13,11 +13,7 @@ def _read_motion(path: Path) -> Episode:
     return Prediction.load(path)[0]
 
 
-_READERS: dict[str, Callable[[Path], Episode]] = {
-    ".hdf5": read_egodex,
-    ".h5": read_egodex,
-    ".npz": _read_motion,
-}
+_READERS: dict[str, Callable[[Path], Episode]] = {".hdf5": read_egodex, ".h5": read_egodex, ".npz": _read_motion}
 SUFFIXES = tuple(_READERS)
 
 
@@ -30,6 +26,6 @@ def read(path: PathLike) -> Episode:
         return dataset[0]
     require_file(path)
     if (reader := _READERS.get(path.suffix.lower())) is None:
-        raise HandcastError(f"{path} is not an episode file; handcast reads {', '.join(SUFFIXES)}")
+        raise HandcastError(f"{path} is not an episode file ({', '.join(SUFFIXES)}); a video or a photo needs `track`")
     with naming(path):
         return reader(path)

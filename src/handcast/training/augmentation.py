@@ -72,9 +72,7 @@ def with_partner(example: Example, other: Example) -> Example:
     return replace(example, query=query, future=merged(example.future, other.future), contacts=None)
 
 
-def _changed(
-    example: Example, track: Callable[[Track], Track], point: Callable[[ndarray], ndarray]
-) -> Example:
+def _changed(example: Example, track: Callable[[Track], Track], point: Callable[[ndarray], ndarray]) -> Example:
     query = example.query
     query = replace(query, past=track(query.past), point=None if query.point is None else point(query.point))
     true_point = None if example.point is None else point(example.point)

@@ -33,9 +33,7 @@ def split(dataset: Dataset, share: float) -> tuple[Part, Part]:
             usable.append(index)
             keys.append(zlib.crc32(episode.labels.get("recording", episode.name or str(index)).encode()))
     if not usable:
-        raise HandcastError(
-            f"{dataset.path} has no episode with a hand after its first frame; give other data"
-        )
+        raise HandcastError(f"{dataset.path} has no episode with a hand after its first frame; give other data")
     recordings = np.unique(keys)
     held = np.isin(keys, recordings[: min(int(np.ceil(share * len(recordings))), len(recordings) - 1)])
     return (dataset, np.array(usable)[~held]), (dataset, np.array(usable)[held])
@@ -45,12 +43,7 @@ class Examples:
     """Each data set is drawn from equally often. Within one, an episode's chance follows its length."""
 
     def __init__(
-        self,
-        parts: Sequence[Part],
-        config: MotionConfig,
-        sampling: Sampling,
-        features: Features,
-        augment: bool,
+        self, parts: Sequence[Part], config: MotionConfig, sampling: Sampling, features: Features, augment: bool
     ) -> None:
         self.parts = [(dataset, indices) for dataset, indices in parts if len(indices)]
         self.config, self.sampling, self.features, self.augment = config, sampling, features, augment
@@ -93,12 +86,7 @@ class Examples:
         past, one_hand = example.query.past, example.future.valid.any(0).sum() == 1
         kept = rng.choice(
             [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
-            p=[
-                sampling.no_history,
-                sampling.one_frame,
-                0.05,
-                0.95 - sampling.no_history - sampling.one_frame,
-            ],
+            p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - sampling.no_history - sampling.one_frame],
         )
         if self.augment and kept and one_hand and not example.query.image and rng.random() < sampling.partner:
             # Half of the partners all but rest, as a second hand often does.
@@ -109,8 +97,7 @@ class Examples:
         hidden = np.arange(len(past.valid)) < len(past.valid) - kept
         camera = np.where(hidden[:, None, None], past.camera[-max(kept, 1)], past.camera)
         return replace(
-            example,
-            query=replace(example.query, past=Track(past.joints, past.valid & ~hidden[:, None], camera)),
+            example, query=replace(example.query, past=Track(past.joints, past.valid & ~hidden[:, None], camera))
         )
 
     def _window(self, rng: Generator, pictured: bool, slowed: float = 1.0) -> Example:
@@ -130,9 +117,7 @@ class Examples:
             if example.future.valid.any():
                 break
         else:
-            raise HandcastError(
-                "hardly any window of the data shows a hand; give data with more tracked hands"
-            )
+            raise HandcastError("hardly any window of the data shows a hand; give data with more tracked hands")
 
         text = episode.text_at(now) if rng.random() >= sampling.no_text else ""
         image, goal = self._views(episode, now, rng) if shown else (None, None)
@@ -164,9 +149,7 @@ class Examples:
             example = augmentation.refilmed(
                 example, augmentation.nearby_view(example, sampling.turn, sampling.shift, rng)
             )
-        example = augmentation.scaled(
-            example.in_camera(), np.exp(rng.normal(0, sampling.size)) if free else 1
-        )
+        example = augmentation.scaled(example.in_camera(), np.exp(rng.normal(0, sampling.size)) if free else 1)
         if free and not _SIDE_WORDS.search(text) and rng.random() < sampling.mirror:
             example = augmentation.mirrored(example)
         return example

@@ -33,9 +33,7 @@ class Features:
 
         def compute() -> ndarray:
             pictures = video.frames((size, size))
-            return np.concatenate(
-                [self._image(group) for group in iter(lambda: list(islice(pictures, 16)), [])]
-            )
+            return np.concatenate([self._image(group) for group in iter(lambda: list(islice(pictures, 16)), [])])
 
         features = cached((self._image, *video_key(video)), compute)
         return View(features[frame // self.stride(episode)], episode.intrinsics, video.size)

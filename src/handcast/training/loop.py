@@ -60,17 +60,13 @@ class Loop:
 
     def run(self) -> None:
         """Train each stage in turn, from wherever the folder's state left off."""
-        state = (
-            Checkpoint.read(self.folder / STATE_FILE, _STATE) if (self.folder / STATE_FILE).exists() else None
-        )
+        state = Checkpoint.read(self.folder / STATE_FILE, _STATE) if (self.folder / STATE_FILE).exists() else None
         for index, stage in enumerate(self.recipe.stages):
             if state is None or index >= state.facts["stage"]:
                 self._train(index, stage, state if state and index == state.facts["stage"] else None)
                 # The next stage builds on the best of this one.
                 self.accelerator.wait_for_everyone()
-                best = Checkpoint.read(
-                    self.folder / MODEL_FILE, self.task.checkpoint(stage.name).facts["kind"]
-                )
+                best = Checkpoint.read(self.folder / MODEL_FILE, self.task.checkpoint(stage.name).facts["kind"])
                 self.task.network.load_state_dict(best.tensors)
                 self.accelerator.wait_for_everyone()
 
@@ -107,9 +103,7 @@ class Loop:
         accelerator.free_memory()
         accelerator.unwrap_model(model, keep_fp32_wrapper=False)
 
-    def _descend(
-        self, losses: dict[str, Tensor], optimiser: Any, learner: nn.Module, stage: Stage, step: int
-    ) -> float:
+    def _descend(self, losses: dict[str, Tensor], optimiser: Any, learner: nn.Module, stage: Stage, step: int) -> float:
         loss = torch.stack(list(losses.values())).sum()
         optimiser.zero_grad()
         self.accelerator.backward(loss)
@@ -123,9 +117,7 @@ class Loop:
             )
         warmup = min(1.0, step / (0.03 * stage.steps))
         for group in optimiser.param_groups:
-            group["lr"] = (
-                stage.learning_rate * warmup * (1 + math.cos(math.pi * (step - 1) / stage.steps)) / 2
-            )
+            group["lr"] = stage.learning_rate * warmup * (1 + math.cos(math.pi * (step - 1) / stage.steps)) / 2
         optimiser.step()
         return loss.item()
 
@@ -135,10 +127,7 @@ class Loop:
             figures = self.task.validate(stage)
         _record(log, "validation", figures, step)
         log.flush()
-        note(
-            f"{stage.name} {step}/{stage.steps}  validation "
-            + ", ".join(f"{k} {v:.4g}" for k, v in figures.items())
-        )
+        note(f"{stage.name} {step}/{stage.steps}  validation " + ", ".join(f"{k} {v:.4g}" for k, v in figures.items()))
         if not math.isfinite(figures["loss"]):
             raise HandcastError(f"the {stage.name} validation loss is not finite; check the validation data")
         if figures["loss"] < best:
@@ -167,10 +156,7 @@ class Loop:
 def _optimiser(learner: nn.Module, stage: Stage) -> torch.optim.Optimizer:
     matrices = [p for p in learner.parameters() if p.ndim > 1]
     others = [p for p in learner.parameters() if p.ndim <= 1]
-    groups = [
-        {"params": matrices, "weight_decay": stage.weight_decay},
-        {"params": others, "weight_decay": 0.0},
-    ]
+    groups = [{"params": matrices, "weight_decay": stage.weight_decay}, {"params": others, "weight_decay": 0.0}]
     return torch.optim.AdamW(groups, stage.learning_rate, betas=(0.9, 0.99), fused=True)
 
 

@@ -65,24 +65,16 @@ def train(
     features = Features(recipe.model, recipe.sampling.image_stride, str(accelerator.device))
     training = Examples([kept for kept, _ in parts], recipe.model, recipe.sampling, features, augment=True)
     checking = Examples(checks or training.parts, recipe.model, recipe.sampling, features, augment=False)
-    claim = (
-        claim_run(folder, recipe, datasets, held_out, resume)
-        if accelerator.is_main_process
-        else nullcontext()
-    )
+    claim = claim_run(folder, recipe, datasets, held_out, resume) if accelerator.is_main_process else nullcontext()
     with claim, torch.random.fork_rng(devices=[]):
         with accelerator.main_process_first():
             seen = training.prepare()
             checking.prepare()
         torch.manual_seed(recipe.seed)
-        network = MotionNetwork(replace(recipe.model, seen=seen), recipe.notice)
+        network = MotionNetwork(replace(recipe.model, seen=seen))
         if not (folder / STATE_FILE).exists():
-            network.space.measure(
-                training.batch(_STATISTICS, range(4 * recipe.validation_examples), pictures=False)
-            )
-        Loop(
-            MotionTask(network, training, checking, recipe.validation_examples), recipe, folder, accelerator
-        ).run()
+            network.space.measure(training.batch(_STATISTICS, range(4 * recipe.validation_examples), pictures=False))
+        Loop(MotionTask(network, training, checking, recipe.validation_examples), recipe, folder, accelerator).run()
     return folder / MODEL_FILE
 
 
@@ -112,9 +104,7 @@ class MotionTask(Task):
                 values[name].append(loss.item())
             if stage.name == "codebook":
                 target = space.target(space.anchor(batch.observation.past), batch)
-                codes.append(
-                    self.network.codebook.encode(batch, target, generator).codes[batch.future.valid.any(-1)]
-                )
+                codes.append(self.network.codebook.encode(batch, target, generator).codes[batch.future.valid.any(-1)])
         figures = {name: float(np.mean(losses)) for name, losses in values.items()}
         figures = {"loss": sum(figures.values())} | figures
         return figures | ({"perplexity": perplexity(torch.cat(codes)).mean().item()} if codes else {})

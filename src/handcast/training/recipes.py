@@ -4,15 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import (
-    ConfigDict,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    TypeAdapter,
-    ValidationError,
-    with_config,
-)
+from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError, with_config
 
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
@@ -73,8 +65,6 @@ class Recipe:
     validation_share: float = 0.05
     validation_examples: PositiveInt = 512
     validate_every: PositiveInt = 500
-    # Terms and credit, to be kept in the checkpoint.
-    notice: str = ""
 
     def with_steps(self, steps: int) -> "Recipe":
         if steps < 1:
@@ -109,8 +99,7 @@ RECIPES = {
         _TINY, tuple(Stage(name, 100, 16, 3e-3) for name in STAGES), validation_examples=32, validate_every=50
     ),
     "motion-small": Recipe(
-        _SMALL,
-        (Stage("codebook", 800, 64, 2e-3), Stage("indexer", 2500, 64, 1.5e-3), Stage("flow", 2000, 64, 2e-3)),
+        _SMALL, (Stage("codebook", 800, 64, 2e-3), Stage("indexer", 2500, 64, 1.5e-3), Stage("flow", 2000, 64, 2e-3))
     ),
     "motion-paper": Recipe(
         MotionConfig(),

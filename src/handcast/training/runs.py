@@ -21,10 +21,7 @@ def claim_run(
     """Start a run folder or, with `resume`, carry on in one. No other run can use it meanwhile."""
     files = {
         "recipe.json": json.loads(json.dumps(asdict(recipe))),
-        "data.json": {
-            "data": [d.fingerprint for d in data],
-            "validation": [d.fingerprint for d in validation],
-        },
+        "data.json": {"data": [d.fingerprint for d in data], "validation": [d.fingerprint for d in validation]},
     }
     if not (folder / "recipe.json").exists():
         require_unused(folder)
@@ -33,9 +30,7 @@ def claim_run(
             for name, contents in files.items():
                 (draft / name).write_text(json.dumps(contents, indent=2) + "\n", "utf-8")
     elif not resume:
-        raise HandcastError(
-            f"{folder} holds a run already; pass --resume to continue it, or choose another --out"
-        )
+        raise HandcastError(f"{folder} holds a run already; pass --resume to continue it, or choose another --out")
     for name, contents in files.items():
         if json.loads((folder / name).read_bytes()) != contents:
             what = "recipe, steps or seed" if name == "recipe.json" else "data"

@@ -40,6 +40,4 @@ def main(source: Positional[Path], out: Path) -> None:
     dataset = Dataset.write(out, episodes())
     print(f"{out}: {len(dataset)} episodes, {dataset.lengths.sum()} frames")
     if len(dataset) < len(files):
-        raise HandcastError(
-            f"{len(files) - len(dataset)} of {len(files)} files were skipped; the rest are in {out}"
-        )
+        raise HandcastError(f"{len(files) - len(dataset)} of {len(files)} files were skipped; the rest are in {out}")

@@ -12,8 +12,8 @@ from numpy import ndarray
 from torch import Tensor
 
 from handcast.data import Episode
-from handcast.geometry import intrinsics_from_fov, invert, resize_intrinsics, transform_points, unproject
-from handcast.geometry.cameras import GUESSED_FOV, Intrinsics, Size
+from handcast.geometry import invert, resize_intrinsics, transform_points, unproject
+from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
 from handcast.models.motion.config import MotionConfig
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class View(NamedTuple):
     def rays(self) -> Float[ndarray, "patches 2"]:
         """The direction (x/z, y/z) of each patch's centre."""
         side = isqrt(len(self.features) - 1)
-        K = intrinsics_from_fov(GUESSED_FOV, self.size) if self.intrinsics is None else self.intrinsics
+        K = guess_intrinsics(self.size) if self.intrinsics is None else self.intrinsics
         centres = np.stack(np.meshgrid(np.arange(side), np.arange(side)), -1).reshape(-1, 2)
         return unproject(resize_intrinsics(K, self.size, (side, side)), centres)[:, :2]
 
@@ -158,9 +158,7 @@ class Example:
 
     def in_camera(self) -> "Example":
         T = invert(self.query.past.camera[-1].astype(float))
-        return replace(
-            self, query=self.query.in_camera(), future=self.future.moved(T), point=_moved(T, self.point)
-        )
+        return replace(self, query=self.query.in_camera(), future=self.future.moved(T), point=_moved(T, self.point))
 
 
 @dataclass(frozen=True)
@@ -183,10 +181,7 @@ class Batch:
             Sparse.of([e.contacts for e in examples]),
             Sparse.of([e.point for e in examples]),
             Sparse.of(
-                [
-                    e.vlm if e.vlm is None else np.pad(e.vlm, ((0, longest - len(e.vlm)), (0, 0)))
-                    for e in examples
-                ]
+                [e.vlm if e.vlm is None else np.pad(e.vlm, ((0, longest - len(e.vlm)), (0, 0))) for e in examples]
             ),
         )
 

@@ -63,15 +63,10 @@ class FlowDecoder(nn.Module):
         A narrow network could not carry 207 channels of noise through to a velocity of its own.
         """
         start = self.embed_start(torch.cat([given.anchor, given.active, given.context[:, :2].flatten(1)], -1))
-        time = self.embed_time(
-            torch.cat([sinusoids(t / 4, _TIME_FEATURES), sinusoids(d / 4, _TIME_FEATURES)], -1)
-        )
+        time = self.embed_time(torch.cat([sinusoids(t / 4, _TIME_FEATURES), sinusoids(d / 4, _TIME_FEATURES)], -1))
         frames = self.embed_noisy(x * channels(given.active)[:, None]) + self.embed_latents(given.latents)
         frames = frames + self.embed_plan(20 * given.path.flatten(-2)) + self.positions + start[:, None]
-        tokens, time = (
-            torch.cat([frames, self.embed_context(given.context)], 1),
-            nn.functional.silu(time + start),
-        )
+        tokens, time = (torch.cat([frames, self.embed_context(given.context)], 1), nn.functional.silu(time + start))
         for block in self.blocks:
             tokens = block(tokens, time)
         return self.heads(tokens[:, : x.shape[1]])

@@ -59,9 +59,7 @@ class Indexer(nn.Module):
         summary = context.mean(1) + self.embed_hands(hands)
         knots = self.paths(torch.cat([context[:, :2], summary[:, None].expand(-1, 2, -1)], -1)).float()
         knots = knots.unflatten(-1, (-1, _KNOTS))
-        paths = nn.functional.interpolate(
-            knots.flatten(1, 2), self.config.horizon, mode="linear", align_corners=True
-        )
+        paths = nn.functional.interpolate(knots.flatten(1, 2), self.config.horizon, mode="linear", align_corners=True)
         paths = 0.1 * paths.unflatten(1, (2, -1, 3)).permute(0, 2, 4, 1, 3)
         # The alternatives are offsets from the best guess, so they need only learn how they differ.
         paths = torch.cat([paths[:, :1], paths[:, :1].detach() + paths[:, 1:]], 1)

@@ -42,7 +42,7 @@ class PatchReader(nn.Module):
 
     def forward(self, views: Views, text: Tensor, point: Float[Tensor, "n 4"]) -> tuple[Tensor, Tensor]:
         features, rays = views.features.values, views.rays
-        features = nn.functional.layer_norm(features, features.shape[-1:])
+        features = nn.functional.rms_norm(features, features.shape[-1:])
         offsets = rays - (point[:, :2] / point[:, 2:3].clamp_min(0.05))[:, None]
         nearness = torch.exp(-offsets.square().sum(-1, keepdim=True) / rays.new_tensor([0.01, 0.1]))
         place = torch.cat([rays, 4 * nearness * point[:, None, 3:]], -1)

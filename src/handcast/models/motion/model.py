@@ -43,18 +43,14 @@ class MotionModel:
 
     def __init__(self, network: MotionNetwork, name: str = "", decoder: Decoder = "flow") -> None:
         if decoder not in get_args(Decoder):
-            raise HandcastError(
-                f"there is no decoder {decoder!r}; choose from {', '.join(get_args(Decoder))}"
-            )
+            raise HandcastError(f"there is no decoder {decoder!r}; choose from {', '.join(get_args(Decoder))}")
         needed = STAGES if decoder == "flow" else STAGES[:-1]
         if missing := [stage for stage in needed if stage not in network.trained]:
             raise HandcastError(f"its {missing[0]} is not trained yet; finish with `handcast train --resume`")
         self.network, self.config, self.notice = network.eval(), network.config, network.notice
         self.name, self.decoder = name, decoder
         self.device = network.space.mean_state.device
-        self._image_encoder = ImageEncoder(
-            self.config.image_encoder, self.config.image_size, str(self.device)
-        )
+        self._image_encoder = ImageEncoder(self.config.image_encoder, self.config.image_size, str(self.device))
         self._encode_text = lru_cache(4096)(TextEncoder(self.config.text_encoder, str(self.device)))
 
     def __repr__(self) -> str:
@@ -113,7 +109,7 @@ class MotionModel:
         lasts, queries = [], []
         for past, sentence, target, picture in options:
             sentence = past.text_at(len(past) - 1) if sentence is None else sentence
-            lasts.append(replace(past[-1:], text=sentence))
+            lasts.append(_as_observed(past[-1:], sentence))
             queries.append(self._query(past, sentence, target, picture))
 
         predictions, size = [], max(1, _ROWS_AT_ONCE // samples)
@@ -124,14 +120,15 @@ class MotionModel:
         return predictions[0] if isinstance(episode, Episode) else predictions
 
     def caveats(self, episode: Episode) -> list[str]:
-        """What a forecast from this episode leaves out, because the model's training data lacked it."""
+        """The terms of the weights, and what a forecast leaves out because the training data lacked it."""
         seen = self.config.seen
         gaps = [
             (episode.video is not None and not seen.image_width, "pictures, so it ignores this one"),
             (episode.text and not seen.text_width, "sentences, so it ignores this one"),
             (not seen.contacts, "contacts, so they are all zero"),
         ]
-        return [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
+        terms = [f"{self.name}: {self.notice}"] if self.notice else []
+        return terms + [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
 
     def _query(
         self, past: Episode, text: str, point: ArrayLike | None = None, goal: Picture | PathLike | None = None
@@ -142,15 +139,11 @@ class MotionModel:
             point = _checked_point(point, past)
         for given, known, name in ((point, seen.point, "a point"), (goal, seen.image_width, "a goal image")):
             if given is not None and not known:
-                raise HandcastError(
-                    f"{self.name} was not trained with {name}; leave it out, or train one that is"
-                )
+                raise HandcastError(f"{self.name} was not trained with {name}; leave it out, or train one that is")
 
         def view(picture: Picture) -> View:
             same_camera = past.size is None or past.size == picture.shape[:2]
-            return View(
-                self._image_encoder([picture])[0], past.intrinsics if same_camera else None, picture.shape[:2]
-            )
+            return View(self._image_encoder([picture])[0], past.intrinsics if same_camera else None, picture.shape[:2])
 
         return Query(
             Track.observed(past, len(past) - 1, config.fps, config),
@@ -166,18 +159,14 @@ class MotionModel:
     ) -> list[_Future]:
         """`samples` futures for each query in turn. Each chunk is observed to predict the next."""
         rows, chunks = len(queries) * samples, -(-horizon // self.config.horizon)
-        hands = (
-            None if hand is None else torch.full((rows,), list(HAND_CHOICES).index(hand), device=self.device)
-        )
+        hands = None if hand is None else torch.full((rows,), list(HAND_CHOICES).index(hand), device=self.device)
         pieces: list[list[_Future]] = [[] for _ in range(rows)]
         for chunk in range(chunks):
             draws = Draws.of(self.config, samples, (seed, chunk))
             draws = map_tensors(draws, lambda t: torch.cat([t.to(self.device)] * (rows // samples)))
             # The goal shows the very end, so only the last chunk aims at it.
             asked = [q if chunk == chunks - 1 else replace(q, goal=None) for q in queries]
-            observation = map_tensors(
-                Observation.of([q.in_camera() for q in asked]), lambda t: t.to(self.device)
-            )
+            observation = map_tensors(Observation.of([q.in_camera() for q in asked]), lambda t: t.to(self.device))
             result = self.network.sample(observation, draws, hands, steps, self.decoder)
             hands, out = result.hands, map_tensors(result, lambda t: t.cpu().numpy())
             queries = [query for query in queries for _ in range(rows // len(queries))]
@@ -202,9 +191,13 @@ class MotionModel:
             np.stack([array[:horizon] for array in arrays])
             for arrays in zip(*((*f.track, f.contacts, f.wrist_rotations) for f in futures), strict=True)
         )
-        return Prediction(
-            joints, valid, contacts, camera, rotations, self.config.fps, last, self.config.hand_model
-        )
+        return Prediction(joints, valid, contacts, camera, rotations, self.config.fps, last, self.config.hand_model)
+
+
+def _as_observed(last: Episode, text: str) -> Episode:
+    """The frame as the model saw it, without what a tracker learned from later ones."""
+    joints, valid = last.observed
+    return replace(last, joints=joints, valid=valid, causal_joints=None, text=text)
 
 
 def _continued(query: Query, future: Track) -> Query:
@@ -235,7 +228,5 @@ def _count(name: str, value: object, least: int, most: int) -> int:
 
 def _each(name: str, value: Any, episodes: Sequence[Episode], shared: bool) -> Sequence[Any]:
     if not shared and len(value) != len(episodes):
-        raise HandcastError(
-            f"{name} has {len(value)} items for {len(episodes)} episodes; give one, or one each"
-        )
+        raise HandcastError(f"{name} has {len(value)} items for {len(episodes)} episodes; give one, or one each")
     return [value] * len(episodes) if shared else value

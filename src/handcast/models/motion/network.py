@@ -42,9 +42,7 @@ class Draws:
         """Each sample has a generator of its own, so it depends on neither the batch nor the count."""
         rows = []
         for sample in range(samples):
-            generator = torch.Generator().manual_seed(
-                int(np.random.default_rng([*seed, sample]).integers(2**63))
-            )
+            generator = torch.Generator().manual_seed(int(np.random.default_rng([*seed, sample]).integers(2**63)))
             draws = (
                 gumbel((len(HAND_CHOICES),), generator),
                 gumbel((config.plans,), generator),
@@ -86,9 +84,7 @@ class MotionNetwork(nn.Module):
         anchor = self.space.anchor(observation.past)
         context = self.indexer.context(observation, anchor).tokens
         own_context = self.codebook.context(observation, anchor) if decoder == "latentact" else context
-        rows = torch.arange(len(context), device=context.device).repeat_interleave(
-            len(draws.sample) // len(context)
-        )
+        rows = torch.arange(len(context), device=context.device).repeat_interleave(len(draws.sample) // len(context))
         anchor, context = map_tensors(anchor, lambda tensor: tensor[rows]), context[rows]
 
         if hands is None:
@@ -98,9 +94,7 @@ class MotionNetwork(nn.Module):
             hands = (logits + draws.hands).where(plausible, -torch.inf).argmax(-1)
         plans = self.indexer.plans(context, hands)
         path = plans.paths[torch.arange(len(rows)), _choose_plans(plans.logits, draws)]
-        latents = self.codebook.quantiser.lookup(
-            (self.indexer.codes(context, hands, path) + draws.codes).argmax(-1)
-        )
+        latents = self.codebook.quantiser.lookup((self.indexer.codes(context, hands, path) + draws.codes).argmax(-1))
         active = self.indexer.choices[hands]
         if decoder == "latentact":
             decoded, heads = self.codebook.decode(latents, own_context[rows]), self.codebook.heads
@@ -113,9 +107,7 @@ class MotionNetwork(nn.Module):
         contacts = state.new_zeros(*state.shape[:2], 2, self.space.hand.vertex_count)
         if self.config.seen.contacts:
             contacts = heads.contacts(decoded.features)[0].sigmoid() * active[:, None, :, None]
-        return Samples(
-            self.space.hand.joints(shape[:, None], pose), pose.rotation, camera, contacts, active, hands
-        )
+        return Samples(self.space.hand.joints(shape[:, None], pose), pose.rotation, camera, contacts, active, hands)
 
     def _integrate(self, given: Conditions, noise: Tensor, steps: int) -> Decoded:
         estimates: list[Decoded] = []

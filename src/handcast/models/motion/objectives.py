@@ -142,26 +142,19 @@ def _shape_and_contacts(heads: Heads, decoded: Decoded, batch: Batch, target: Ta
     if heads.contact and batch.contacts:
         logits, _ = heads.contacts(decoded.features[batch.contacts.present])
         bce = F.binary_cross_entropy_with_logits(
-            logits,
-            batch.contacts.values.float(),
-            reduction="none",
-            pos_weight=logits.new_tensor(CONTACT_POSITIVE),
+            logits, batch.contacts.values.float(), reduction="none", pos_weight=logits.new_tensor(CONTACT_POSITIVE)
         )
         losses["contacts"] = CONTACT * _mean(bce.mean(-1), valid[batch.contacts.present])
     return losses
 
 
-def _centroid_loss(
-    network: MotionNetwork, decoded: Decoded, batch: Batch, contacts: Sparse, target: Target
-) -> Tensor:
+def _centroid_loss(network: MotionNetwork, decoded: Decoded, batch: Batch, contacts: Sparse, target: Target) -> Tensor:
     # Every fifth frame is enough, and spares most of the skinning.
     rows, frames, space = contacts.present, slice(None, None, 5), network.space
     touching = contacts.values[:, frames] * batch.future.valid[rows][:, frames, :, None].float()
     with torch.no_grad():
         pose, _ = unpack(target.state[rows][:, frames])
-        upright = HandPose(
-            0 * pose.position, torch.eye(3).to(touching).expand_as(pose.rotation), pose.fingers
-        )
+        upright = HandPose(0 * pose.position, torch.eye(3).to(touching).expand_as(pose.rotation), pose.fingers)
         shape = space.mean_shape + target.shape[rows] * space.shape_spread
         vertices = space.hand.vertices(shape[:, None], upright)
         centroids = (touching[..., None] * vertices).sum(-2) / touching.sum(-1, keepdim=True).clamp_min(1e-6)

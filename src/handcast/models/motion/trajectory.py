@@ -75,9 +75,7 @@ def palms(state: Float[Tensor, "*batch 207"]) -> Float[Tensor, "*batch 2 3"]:
 def channels(hands: Bool[Tensor, "*batch 2"], camera: Tensor | bool = True) -> Bool[Tensor, "*batch 207"]:
     """Spread a flag for each hand, and flags for the camera's position and rotation, over their channels."""
     position, rotation = torch.as_tensor(camera, device=hands.device).expand_as(hands).unbind(-1)
-    return torch.cat(
-        [hands.repeat_interleave(HAND, -1), torch.stack([position] * 3 + [rotation] * 6, -1)], -1
-    )
+    return torch.cat([hands.repeat_interleave(HAND, -1), torch.stack([position] * 3 + [rotation] * 6, -1)], -1)
 
 
 class TrajectorySpace(nn.Module):

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import Positional, arg
+
+from handcast.cli.options import Crop, FieldOfView, HandLength, Networks
+from handcast.errors import HandcastError
+
+
+def main(
+    source: Positional[Path],
+    out: Path,
+    captions: Annotated[Path | None, arg(metavar="CSV")] = None,
+    fov: FieldOfView = None,
+    crop: Crop = None,
+    hand_length: HandLength = None,
+    networks: Networks = None,
+    workers: int | None = None,
+) -> None:
+    """Turn first-person videos into a data set of model-labelled 3D hands.
+
+    Run it again to resume, or to add new videos. A file that cannot be read is named and skipped, and the
+    exit code is then 1.
+
+    Args:
+        source: A video, or a folder of videos.
+        out: The data set's folder.
+        captions: A table with the columns video and text.
+        workers: Processes to use. By default, one a core.
+    """
+    from handcast.tracking.folders import track_folder
+
+    tracked, skipped = track_folder(
+        source, out, captions=captions, fov=fov, crop=crop, hand_length=hand_length, networks=networks, workers=workers
+    )
+    print(f"{out}: {len(tracked)} episodes with model-labelled hands")
+    if skipped:
+        raise HandcastError(f"{len(skipped)} files were skipped; mend them and run this again to add them")

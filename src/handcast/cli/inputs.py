@@ -1,0 +1,72 @@
+"""From the INPUT, `--at` and `--point` of a command to episodes and a point in the world."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from handcast.data import Episode
+from handcast.data.episode import frame_at
+from handcast.errors import HandcastError, naming
+from handcast.geometry import intrinsics_from_fov, transform_points, unproject
+from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, open_footage
+from handcast.media.video import Box
+from handcast.progress import note
+from handcast.readers import read
+
+# Metres: about where a seated person's hands work.
+_GUESSED_DEPTH = 0.5
+# A long video is tracked from this many frames before the last observed one.
+_LEAD_IN = 300
+
+
+def open_input(
+    path: Path,
+    at: float | None,
+    after: int,
+    fov: float | None,
+    crop: Box | None,
+    hand_length: float | None,
+    networks: Path | None,
+) -> tuple[Episode, int]:
+    """A recording, and its last observed frame. A video is tracked up to `after` frames past that."""
+    if path.suffix.lower() not in FOOTAGE_SUFFIXES:
+        episode = read(path)
+        if crop or hand_length:
+            raise HandcastError("--crop and --hand-length are for photos and videos; leave them out")
+        if fov is not None:
+            if episode.size is None:
+                raise HandcastError("--fov describes a picture, and this input has none; leave it out")
+            episode = replace(episode, intrinsics=intrinsics_from_fov(fov, episode.size))
+        return episode, frame_at(at, len(episode), episode.fps)
+
+    from handcast.tracking.mediapipe import MediaPipeDetector
+    from handcast.tracking.tracker import track_footage
+
+    footage = open_footage(path, fov, crop=crop)
+    now = frame_at(at, len(footage.video), FPS)
+    start, detector = max(0, now - _LEAD_IN), MediaPipeDetector(networks)
+    with naming(path):
+        episode = track_footage(footage.between(start, now + 1 + max(after, 0)), hand_length, detector)
+    if footage.caveat:
+        note(footage.caveat)
+    if not episode.observed[1][now - start].any():
+        note(f"{path}: no hands were found in the last observed picture, so the model places them itself")
+    return replace(episode, name=path.name), now - start
+
+
+def world_point(past: Episode, point: tuple[float, ...], crop: Box | None) -> np.ndarray:
+    """The point behind a pixel of the last picture, as it was before any crop."""
+    if len(point) not in (2, 3):
+        raise HandcastError("--point takes a pixel and, if you know it, a depth in metres: X Y [DEPTH]")
+    if past.intrinsics is None:
+        raise HandcastError("--point is a pixel, but this input has no intrinsics; give --fov, if it has a picture")
+    x, y, depth = (*point, _GUESSED_DEPTH)[:3]
+    pixel = np.array([x, y]) - (crop or (0, 0))[:2]
+    if past.size and not ((pixel >= 0) & (pixel <= past.size[::-1])).all():
+        raise HandcastError(f"--point {x:g} {y:g} is outside the picture, which is {past.size[1]}×{past.size[0]}")
+    if not depth > 0:
+        raise HandcastError(f"the depth of --point is {depth:g}; give metres in front of the camera")
+    if len(point) == 2:
+        note(f"--point has no depth, so it is guessed to be {depth} m; give a third number to set it")
+    return transform_points(past.T_world_camera[-1], unproject(past.intrinsics, pixel[None], depth))[0]

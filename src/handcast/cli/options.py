@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
+
+FieldOfView = Annotated[
+    float | None, arg(metavar="DEGREES", help="The horizontal field of view of the whole upright picture.")
+]
+Crop = Annotated[
+    tuple[int, int, int, int] | None,
+    arg(metavar="LEFT TOP RIGHT BOTTOM", help="The part of the upright picture to use, in pixels."),
+]
+HandLength = Annotated[
+    float | None,
+    arg(metavar="METRES", help="From the wrist to the middle fingertip. By default an average adult's, 0.181."),
+]
+Networks = Annotated[
+    Path | None, arg(metavar="FOLDER", help="Where the two hand networks are. By default they are downloaded once.")
+]

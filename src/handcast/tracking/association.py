@@ -1,0 +1,99 @@
+"""Links detections over time into tracks, each of one hand."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float
+from numpy import ndarray
+
+from handcast.geometry.cameras import Intrinsics
+from handcast.media.images import Picture
+from handcast.tracking.detector import Detection, HandDetector
+
+# Frames for which a lost hand is looked for where it was, and for which its track may still be taken up.
+_RETRIES, LONGEST_GAP = 3, 7
+# Frames that are kept, to follow a newly found hand back in time.
+_MEMORY = 30
+# Hands nearer than this, in their own widths, are one hand found twice.
+_SAME_HAND = 0.25
+
+
+@dataclass
+class HandTrack:
+    # Detections by frame, each from that frame and earlier ones alone.
+    live: dict[int, Detection] = field(default_factory=dict)
+    # Those found later, by following the hand backward.
+    hindsight: dict[int, Detection] = field(default_factory=dict)
+
+    @property
+    def last_frame(self) -> int:
+        return next(reversed(self.live))
+
+    @property
+    def last(self) -> Detection:
+        return self.live[self.last_frame]
+
+    def at(self, frame: int) -> Detection | None:
+        return self.live.get(frame) or self.hindsight.get(frame)
+
+
+def separation(a: Float[ndarray, "n 3"], b: Float[ndarray, "21 3"]) -> float:
+    """How far apart two sets of points look from the camera, in widths of the second."""
+    a, b = (points / np.linalg.norm(points, axis=-1, keepdims=True) for points in (a, b))
+    apart = np.linalg.norm(a - b, axis=-1).mean() if len(a) == len(b) else np.linalg.norm(a.mean(0) - b.mean(0))
+    return float(apart / max(np.linalg.norm(np.ptp(b, axis=0)), 1e-9))
+
+
+class Associator:
+    """Takes pictures in order. It follows up to two hands, and searches only while one is missing."""
+
+    def __init__(self, detector: HandDetector, K: Intrinsics) -> None:
+        self.tracks: list[HandTrack] = []
+        self._detector, self._K = detector, K
+        self._open: list[HandTrack] = []
+        self._recent: deque[tuple[int, Picture]] = deque(maxlen=_MEMORY)
+        self._steps = self._turn = 0
+
+    def step(self, frame: int, picture: Picture) -> list[Detection]:
+        """The hands in this frame."""
+        self._open = [track for track in self._open if frame - track.last_frame <= LONGEST_GAP]
+        found: list[Detection] = []
+        # Tracks seen last and longest go first, and so win a hand that two of them claim.
+        for track in sorted(self._open, key=lambda t: (-t.last_frame, -len(t.live))):
+            if len(found) < 2 and frame - track.last_frame <= _RETRIES:
+                hand = self._detector.follow(picture, self._K, track.last.joints)
+                if hand and _is_new(hand, found):
+                    track.live[frame] = hand
+                    found.append(hand)
+        if not self._recent or (len(found) < 2 and self._steps % (1 + 2 * len(found)) == 0):
+            self._turn += 1
+            hands = self._detector.search(picture, self._K, found, self._turn if self._recent else None)
+            for hand in sorted(hands, key=lambda hand: -hand.score):
+                if len(found) < 2 and _is_new(hand, found):
+                    self._take_up(frame, hand)
+                    found.append(hand)
+        self._steps += 1
+        self._recent.append((frame, picture))
+        return found
+
+    def _take_up(self, frame: int, hand: Detection) -> None:
+        """Give a newly found hand to the lost track that it continues, or to a new one."""
+        lost = [t for t in self._open if t.last_frame < frame and separation(hand.joints, t.last.joints) < 1]
+        track = min(lost, key=lambda t: separation(hand.joints, t.last.joints), default=HandTrack())
+        if not track.live:
+            self.tracks.append(track)
+            self._open.append(track)
+        track.live[frame] = hand
+        for earlier, picture in reversed(self._recent):
+            others = [other for t in self.tracks[-8:] if (other := t.at(earlier))]
+            before = (
+                None if track.at(earlier) or len(others) > 1 else self._detector.follow(picture, self._K, hand.joints)
+            )
+            if not (before and _is_new(before, others)):
+                return
+            track.hindsight[earlier] = hand = before
+
+
+def _is_new(hand: Detection, others: list[Detection]) -> bool:
+    return all(separation(hand.joints, other.joints) > _SAME_HAND for other in others)

@@ -1,0 +1,90 @@
+"""One video or photo, from its file to an episode."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from handcast.data import Episode
+from handcast.errors import HandcastError, naming
+from handcast.files import PathLike
+from handcast.geometry import resize_intrinsics, rigid
+from handcast.media.footage import FPS, Footage, open_footage
+from handcast.media.images import fit_within
+from handcast.media.video import Box
+from handcast.progress import note
+from handcast.tracking.association import Associator, HandTrack
+from handcast.tracking.camera import CameraTracker
+from handcast.tracking.detector import HandDetector
+from handcast.tracking.lifting import AVERAGE_HAND_LENGTH, Clock, lift, lift_causally
+
+# Larger pictures are shrunk to this first: a hand still has more pixels than the networks take.
+_WORKING_SIDE = 960
+
+
+def track(
+    path: PathLike,
+    *,
+    fov: float | None = None,
+    intrinsics: ArrayLike | None = None,
+    crop: Box | None = None,
+    hand_length: float | None = None,
+    text: str = "",
+    detector: HandDetector | None = None,
+) -> Episode:
+    """Find the hands in a first-person video or photo, in metres, at 30 frames a second.
+
+    Args:
+        fov: The horizontal field of view of the whole upright picture, in degrees.
+        intrinsics: Its 3×3 matrix, in place of `fov`. With neither, EXIF is used, or else a guess.
+        crop: Left, top, right and bottom of the part to use, in upright pixels.
+        hand_length: Metres from the wrist to the middle fingertip. Every distance scales with it.
+        detector: A replacement for MediaPipe's networks.
+    """
+    footage = open_footage(path, fov, intrinsics, crop)
+    if footage.caveat:
+        note(footage.caveat)
+    with naming(path):
+        return replace(track_footage(footage, hand_length, detector), name=Path(path).name, text=text)
+
+
+def track_footage(footage: Footage, hand_length: float | None = None, detector: HandDetector | None = None) -> Episode:
+    """The world is the frame of the first camera."""
+    length = checked_hand_length(hand_length)
+    if detector is None:
+        from handcast.tracking.mediapipe import MediaPipeDetector
+
+        detector = MediaPipeDetector()
+    tracks, clock = observe(footage, detector)
+    hands, causal = lift(tracks, clock, length), lift_causally(tracks, clock, length)
+    return Episode(
+        *hands,
+        T_world_camera=rigid(clock.R_world_camera, np.zeros(3)),
+        intrinsics=footage.intrinsics,
+        fps=FPS,
+        source="model-labelled",
+        video=footage.video,
+        camera_translation_known=False,
+        causal_joints=causal.joints,
+        causal_valid=causal.valid,
+    )
+
+
+def checked_hand_length(metres: float | None) -> float:
+    if metres is not None and not 0.05 <= metres <= 0.3:
+        raise HandcastError(f"a hand length of {metres:g} is not plausible; give metres, such as 0.18")
+    return metres or AVERAGE_HAND_LENGTH
+
+
+def observe(footage: Footage, detector: HandDetector) -> tuple[list[HandTrack], Clock]:
+    """One pass over the pictures."""
+    size = fit_within(footage.video.size, _WORKING_SIDE)
+    K = resize_intrinsics(footage.intrinsics, footage.video.size, size)
+    hands, camera = Associator(detector, K), CameraTracker(K, size)
+    rotations = np.empty((len(footage.video), 3, 3))
+    for frame, picture in enumerate(footage.video.frames(size)):
+        # Video under 30 fps shows some pictures twice, and the second time tells nothing new.
+        repeated = frame and footage.times[frame] == footage.times[frame - 1]
+        rotations[frame] = rotations[frame - 1] if repeated else camera.step(picture, hands.step(frame, picture))
+    return hands.tracks, Clock(rotations, footage.times * FPS - np.arange(len(rotations)))
