@@ -168,7 +168,7 @@ def store_video(episode: Episode, path: Path) -> Episode:
     """Encode an episode's frames to a file, and return the episode that refers to it."""
     if episode.video is None:
         return episode
-    write_video(path, episode.video, episode.fps, quality=14)
+    write_video(path, episode.video, episode.fps, quality=16)
     video, (height, width) = VideoFile.open(path), episode.video.size
     padded = video.size != (height, width)
     return replace(episode, video=video.cropped((0, 0, width, height)) if padded else video)

@@ -19,7 +19,7 @@ def to_record(episode: Episode, home: Path | None = None) -> tuple[dict[str, Any
         fields["video"] = {"path": path, "size": video.upright_size, "crop": video.crop}
         fields["video_times"] = video.times
     elif isinstance(video, ArrayVideo):
-        fields["video_pixels"] = video.pixels
+        fields["video_pixels"] = video.pixels[video.order]
     arrays = {name: value for name, value in fields.items() if isinstance(value, ndarray)}
     return {name: value for name, value in fields.items() if name not in arrays}, arrays
 

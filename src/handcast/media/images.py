@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
-from pillow_heif import register_heif_opener
 
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
@@ -48,6 +47,8 @@ def exif_fov(path: PathLike, size: Size) -> float | None:
 
 @contextmanager
 def _opened(path: PathLike) -> Iterator[Image.Image]:
+    from pillow_heif import register_heif_opener
+
     path = require_file(path)
     register_heif_opener()
     try:

@@ -99,7 +99,7 @@ def _shade(
             points[v, i] = T[i, 0] * vertices[v, 0] + T[i, 1] * vertices[v, 1] + T[i, 2] * vertices[v, 2]
             points[v, i] += T[i, 3]
     for f in range(len(faces)):
-        a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
+        a, b, c = np.uint32(faces[f, 0]), np.uint32(faces[f, 1]), np.uint32(faces[f, 2])
         for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
             normal = (points[b, j] - points[a, j]) * (points[c, k] - points[a, k])
             normal -= (points[b, k] - points[a, k]) * (points[c, j] - points[a, j])
@@ -118,16 +118,51 @@ def _shade(
     return rays, lit
 
 
+# Coefficients of x, y and 1.
+_Plane = tuple[float, float, float]
+
+
 @njit(inline="always")
-def _edge(rays: ndarray, a: int, b: int) -> tuple[float, float, float]:
-    """The line through two vertices: e[0]·x + e[1]·y + e[2] is positive on the triangle's side."""
-    return (
-        rays[b, 1] * rays[a, 2] - rays[b, 2] * rays[a, 1],
-        rays[b, 2] * rays[a, 0] - rays[b, 0] * rays[a, 2],
-        rays[b, 0] * rays[a, 1] - rays[b, 1] * rays[a, 0],
-    )
+def _edge(a: _Plane, b: _Plane) -> _Plane:
+    """The line through two vertices, positive on the triangle's side."""
+    return b[1] * a[2] - b[2] * a[1], b[2] * a[0] - b[0] * a[2], b[0] * a[1] - b[1] * a[0]
 
 
+@njit(inline="always")
+def _blend(edges: tuple[_Plane, _Plane, _Plane], a: float, b: float, c: float) -> _Plane:
+    """A value at each corner as a plane over the picture, still to be divided by the blend of ones."""
+    ea, eb, ec = edges
+    return a * ea[0] + b * eb[0] + c * ec[0], a * ea[1] + b * eb[1] + c * ec[1], a * ea[2] + b * eb[2] + c * ec[2]
+
+
+@njit(inline="always")
+def _at(plane: _Plane, x: float, y: float) -> float:
+    return plane[0] * x + (plane[1] * y + plane[2])
+
+
+@njit(inline="always", error_model="numpy")
+def _span(edges: tuple[_Plane, _Plane, _Plane], y: float, width: int) -> tuple[np.uint64, np.uint64]:
+    """The pixels of a row that lie inside all three edges."""
+    left, right = 0.0, width - 1.0
+    for edge in edges:
+        offset = edge[1] * y + edge[2]
+        if edge[0] > 0:
+            left = max(left, -offset / edge[0])
+        elif edge[0] < 0:
+            right = min(right, -offset / edge[0])
+        elif offset < 0:
+            right = -1.0
+    if not left <= right:
+        return np.uint64(0), np.uint64(0)
+    return np.uint64(int(np.ceil(left))), np.uint64(int(right) + 1)
+
+
+@njit(inline="always")
+def _texel(coordinate: float, count: int) -> np.uint64:
+    return min(np.uint64(int((coordinate - np.floor(coordinate)) * count)), np.uint64(count - 1))
+
+
+# Indices are unsigned so that Numba adds no test for negative ones.
 @njit(cache=True, nogil=True, error_model="numpy")
 def _draw(
     rays: ndarray,
@@ -143,43 +178,46 @@ def _draw(
     height, width = depth.shape
     rows, columns = texture.shape[:2]
     for f in range(len(faces)):
-        a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
-        ea, eb, ec = _edge(rays, b, c), _edge(rays, c, a), _edge(rays, a, b)
-        volume = ea[0] * rays[a, 0] + ea[1] * rays[a, 1] + ea[2] * rays[a, 2]
-        if not 0 < volume < np.inf or max(rays[a, 2], rays[b, 2], rays[c, 2]) < NEAR:
+        a, b, c = np.uint64(faces[f, 0]), np.uint64(faces[f, 1]), np.uint64(faces[f, 2])
+        pa = rays[a, 0], rays[a, 1], rays[a, 2]
+        pb = rays[b, 0], rays[b, 1], rays[b, 2]
+        pc = rays[c, 0], rays[c, 1], rays[c, 2]
+        edges = _edge(pb, pc), _edge(pc, pa), _edge(pa, pb)
+        volume = edges[0][0] * pa[0] + edges[0][1] * pa[1] + edges[0][2] * pa[2]
+        if not 0 < volume < np.inf or max(pa[2], pb[2], pc[2]) < NEAR:
             continue
         top, bottom = 0.0, height - 1.0
-        if min(rays[a, 2], rays[b, 2], rays[c, 2]) > 0:
-            ya, yb, yc = rays[a, 1] / rays[a, 2], rays[b, 1] / rays[b, 2], rays[c, 1] / rays[c, 2]
+        if min(pa[2], pb[2], pc[2]) > 0:
+            ya, yb, yc = pa[1] / pa[2], pb[1] / pb[2], pc[1] / pc[2]
             top, bottom = max(top, min(ya, yb, yc, height)), min(bottom, max(ya, yb, yc, -1.0))
-        for y in range(int(np.ceil(top)), int(np.floor(bottom)) + 1):
-            ra, rb, rc = ea[1] * y + ea[2], eb[1] * y + eb[2], ec[1] * y + ec[2]
-            left, right = 0.0, width - 1.0
-            for slope, offset in ((ea[0], ra), (eb[0], rb), (ec[0], rc)):
-                if slope > 0:
-                    left = max(left, -offset / slope)
-                elif slope < 0:
-                    right = min(right, -offset / slope)
-                elif offset < 0:
-                    right = -1.0
-            if not left <= right:
+            xa, xb, xc = pa[0] / pa[2], pb[0] / pb[2], pc[0] / pc[2]
+            # In a small picture, most triangles fall between the pixels.
+            if np.ceil(top) > bottom or np.ceil(max(min(xa, xb, xc), 0.0)) > min(max(xa, xb, xc), width - 1.0):
                 continue
-            for x in range(int(np.ceil(left)), int(right) + 1):
-                wa, wb, wc = ea[0] * x + ra, eb[0] * x + rb, ec[0] * x + rc
-                scale = 1 / (wa + wb + wc)
-                z = volume * scale
-                if not NEAR <= z < depth[y, x]:
+        ones = u = v = _blend(edges, 1.0, 1.0, 1.0)
+        reds = _blend(edges, lit[a, 0], lit[b, 0], lit[c, 0])
+        greens = _blend(edges, lit[a, 1], lit[b, 1], lit[c, 1])
+        blues = _blend(edges, lit[a, 2], lit[b, 2], lit[c, 2])
+        if rows:
+            u, v = _blend(edges, uv[a, 0], uv[b, 0], uv[c, 0]), _blend(edges, uv[a, 1], uv[b, 1], uv[c, 1])
+        for line in range(int(np.ceil(top)), int(np.floor(bottom)) + 1):
+            y, fy = np.uint64(line), float(line)
+            start, stop = _span(edges, fy, width)
+            for x in range(start, stop):
+                fx = float(np.int64(x))
+                # The depth is volume / total; hidden pixels are spared the division.
+                total = _at(ones, fx, fy)
+                if not NEAR * total <= volume < depth[y, x] * total:
                     continue
-                depth[y, x], ids[y, x] = z, object_id
-                wa, wb, wc = wa * scale, wb * scale, wc * scale
-                row = column = 0
+                scale = 1 / total
+                depth[y, x], ids[y, x] = volume * scale, object_id
+                red = green = blue = scale
                 if rows:
-                    u = wa * uv[a, 0] + wb * uv[b, 0] + wc * uv[c, 0]
-                    v = wa * uv[a, 1] + wb * uv[b, 1] + wc * uv[c, 1]
-                    row = max(0, min(int((v - np.floor(v)) * rows), rows - 1))
-                    column = max(0, min(int((u - np.floor(u)) * columns), columns - 1))
-                for i in range(3):
-                    value = wa * lit[a, i] + wb * lit[b, i] + wc * lit[c, i]
-                    if rows:
-                        value *= texture[row, column, i] * (1 / 255)
-                    colour[y, x, i] = np.int32(min(value + 0.5, 255.0))
+                    row, column = _texel(_at(v, fx, fy) * scale, rows), _texel(_at(u, fx, fy) * scale, columns)
+                    scale *= 1 / 255
+                    red = scale * texture[row, column, 0]
+                    green = scale * texture[row, column, 1]
+                    blue = scale * texture[row, column, 2]
+                colour[y, x, 0] = np.int32(min(red * _at(reds, fx, fy) + 0.5, 255.0))
+                colour[y, x, 1] = np.int32(min(green * _at(greens, fx, fy) + 0.5, 255.0))
+                colour[y, x, 2] = np.int32(min(blue * _at(blues, fx, fy) + 0.5, 255.0))

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Self, overload
+from typing import TYPE_CHECKING, Self, overload
 
-import av
+import cv2
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
@@ -16,6 +16,10 @@ from handcast.errors import HandcastError
 from handcast.files import PathLike, atomic, require_file
 from handcast.geometry.cameras import Size
 from handcast.media.images import Picture, resize
+
+# PyAV is imported where it is used, so that frames in memory need no codec.
+if TYPE_CHECKING:
+    import av
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".3gp", ".mpg", ".wmv")
 LONGEST_HOURS = 24
@@ -59,29 +63,32 @@ class Video(ABC):
 
 @dataclass(frozen=True, eq=False)
 class ArrayVideo(Video):
-    """Frames in memory."""
+    """Frames in memory. `order` says which picture each frame shows, so that selecting copies no pixels."""
 
-    pixels: UInt8[np.ndarray, "frames height width 3"]
+    pixels: UInt8[np.ndarray, "pictures height width 3"]
+    order: Int[np.ndarray, " frames"] = None  # type: ignore[assignment]  # Filled in: each picture once.
 
     def __post_init__(self) -> None:
         if self.pixels.ndim != 4 or self.pixels.shape[-1] != 3 or self.pixels.dtype != np.uint8:
             raise HandcastError(f"video is {self.pixels.dtype} of shape {self.pixels.shape}; give uint8 RGB, T×H×W×3")
+        if self.order is None:
+            vars(self)["order"] = np.arange(len(self.pixels))
 
     @property
     def size(self) -> Size:
         return self.pixels.shape[1], self.pixels.shape[2]
 
     def __len__(self) -> int:
-        return len(self.pixels)
+        return len(self.order)
 
     def frames(self, size: Size | None = None) -> Iterator[Picture]:
-        return (resize(picture, size or self.size) for picture in self.pixels)
+        return (resize(self.pixels[i], size or self.size) for i in self.order)
 
     def cropped(self, box: Box) -> Self:
         return replace(self, pixels=self.pixels[:, box[1] : box[3], box[0] : box[2]])
 
     def _select(self, index: slice | np.ndarray) -> Self:
-        return replace(self, pixels=self.pixels[index])
+        return replace(self, order=self.order[index])
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +144,10 @@ class VideoFile(Video):
         return self.path
 
     def frames(self, size: Size | None = None) -> Iterator[Picture]:
+        from av.video.reformatter import VideoReformatter
+
         with _decoding(self.require_path()) as (container, stream):
-            frame, decoded = None, container.decode(stream)
+            frame, decoded, converter = None, container.decode(stream), VideoReformatter()
             for time in self.times:
                 if frame is None or not -1e-4 < time - frame.time < 2:
                     container.seek(round(time / stream.time_base), stream=stream)
@@ -146,10 +155,11 @@ class VideoFile(Video):
                 while frame is None or frame.time < time - 1e-4:
                     if (frame := next(decoded, None)) is None:
                         raise HandcastError(f"{self.path} is cut short at {time:.2f} s; copy it again")
-                yield resize(self._upright(frame), size or self.size)
+                pixels = converter.reformat(frame, format="rgb24").to_ndarray()
+                yield resize(self._upright(pixels, frame.rotation), size or self.size)
 
-    def _upright(self, frame: av.VideoFrame) -> Picture:
-        picture = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+    def _upright(self, pixels: Picture, degrees: int) -> Picture:
+        picture = np.rot90(pixels, round(degrees / 90))
         if self.crop is not None:
             left, top, right, bottom = self.crop
             picture = picture[top:bottom, left:right]
@@ -164,7 +174,9 @@ class VideoFile(Video):
 
 
 @contextmanager
-def _decoding(path: Path) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+def _decoding(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.VideoStream"]]:
+    import av
+
     try:
         # A playlist saved as a video must not make FFmpeg reach for the network.
         with av.open(str(path.resolve()), "r", options={"protocol_whitelist": "file"}) as container:
@@ -177,14 +189,19 @@ def _decoding(path: Path) -> Iterator[tuple[av.container.InputContainer, av.Vide
 
 def write_video(path: PathLike, pictures: Iterable[Picture], fps: float, quality: int = 20) -> None:
     """Write H.264 that browsers play. `quality` is x264's CRF. An odd side grows by one pixel."""
+    import av
+
     with atomic(path) as draft, av.open(str(draft), "w", options={"movflags": "faststart"}) as container:
         rate = Fraction(fps).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "veryfast"})
+        stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "superfast"})
+        # One thread keeps the file the same on any machine, and leaves the cores to parallel workers.
+        stream.thread_count = 1
         for index, picture in enumerate(pictures):
             height, width = picture.shape[:2]
             if height % 2 or width % 2:
                 picture = np.pad(picture, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
             if index == 0:
                 stream.height, stream.width = picture.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+            frame = av.VideoFrame.from_ndarray(cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())

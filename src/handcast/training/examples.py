@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from handcast.data import Dataset, Episode
+from handcast.data import Episode
 from handcast.errors import HandcastError
 from handcast.models.motion.batches import Batch, Example, Query, Track, View
 from handcast.models.motion.config import MotionConfig, Seen
@@ -16,16 +16,17 @@ from handcast.progress import with_progress
 from handcast.training import augmentation
 from handcast.training.features import Features
 from handcast.training.recipes import Sampling
+from handcast.training.sources import Source
 
 # The fewest future frames that a window may have, where the episode is long enough to choose.
 _SHORTEST_FUTURE = 10
 _SIDE_WORDS = re.compile(r"left|right|clockwise|screw", re.IGNORECASE)
 
 # A data set, and the indices of the episodes to use from it.
-Part = tuple[Dataset, np.ndarray]
+Part = tuple[Source, np.ndarray]
 
 
-def split(dataset: Dataset, share: float) -> tuple[Part, Part]:
+def split(dataset: Source, share: float) -> tuple[Part, Part]:
     """The episodes that show a hand, as a training and a validation part that share no recording."""
     usable, keys = [], []
     for index, episode in enumerate(dataset):
@@ -111,6 +112,7 @@ class Examples:
             shown = pictured and episode.video is not None
             stride = self.features.stride(episode) if shown else 1
             now = stride * int(rng.integers(max(0, len(episode) - 1 - _SHORTEST_FUTURE) // stride + 1))
+            now = 0 if shown and rng.random() < sampling.first_frame else now
             varied = self.augment and not shown and rng.random() < 0.7
             fps = config.fps / slowed * (np.exp(rng.normal(0, sampling.speed)) if varied else 1)
             example = Example.of(Query(Track.observed(episode, now, fps, config)), episode, now, fps, config)

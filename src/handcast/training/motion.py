@@ -11,7 +11,6 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import nn
 
-from handcast.data import Dataset
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE, Checkpoint
@@ -25,8 +24,8 @@ from handcast.training.features import Features
 from handcast.training.loop import STATE_FILE, Loop, Task
 from handcast.training.recipes import Recipe, Stage, find_recipe
 from handcast.training.runs import claim_run
+from handcast.training.sources import Data, open_sources
 
-Data = Dataset | PathLike | Sequence[Dataset | PathLike]
 # Seeds of the draws that belong to no stage.
 _STATISTICS, _VALIDATION = (0, len(STAGES), 0), (0, len(STAGES), 1)
 
@@ -43,6 +42,7 @@ def train(
 ) -> Path:
     """Run a recipe's stages in the folder `out`, and return the path of the best checkpoint.
 
+    `data` is a data set, its path, or a finite iterable of episodes; or a list of those.
     `steps` replaces the length of every stage. Without `validation`, a share of `data` is held out.
     """
     recipe = recipe if isinstance(recipe, Recipe) else find_recipe(recipe)
@@ -52,7 +52,10 @@ def train(
         raise HandcastError(f"seed is {recipe.seed}; give 0 or more")
     if tuple(stage.name for stage in recipe.stages) not in (STAGES, STAGES[:-1]):
         raise HandcastError(f"a motion recipe's stages are {', '.join(STAGES)}, in that order")
-    datasets, held_out, folder = _datasets(data), _datasets(validation), Path(out)
+    # A batch without pictures or contacts leaves some weights unused.
+    accelerator = Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)])
+    features = Features(recipe.model, recipe.sampling.image_stride, str(accelerator.device))
+    datasets, held_out, folder = open_sources(data, features), open_sources(validation, features), Path(out)
     if not datasets:
         raise HandcastError("there is no data to train on; give at least one data set")
     parts = [split(dataset, 0 if held_out else recipe.validation_share) for dataset in datasets]
@@ -60,9 +63,6 @@ def train(
     if not checks:
         note("too few recordings to hold one out; validating on the training data")
 
-    # A batch without pictures or contacts leaves some weights unused.
-    accelerator = Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)])
-    features = Features(recipe.model, recipe.sampling.image_stride, str(accelerator.device))
     training = Examples([kept for kept, _ in parts], recipe.model, recipe.sampling, features, augment=True)
     checking = Examples(checks or training.parts, recipe.model, recipe.sampling, features, augment=False)
     claim = claim_run(folder, recipe, datasets, held_out, resume) if accelerator.is_main_process else nullcontext()
@@ -115,8 +115,3 @@ class MotionTask(Task):
 
     def _on_device(self, batch: Batch) -> Batch:
         return map_tensors(batch, lambda tensor: tensor.to(self.network.space.mean_state.device))
-
-
-def _datasets(data: Data) -> list[Dataset]:
-    items = [data] if isinstance(data, Dataset) or not isinstance(data, list | tuple) else data
-    return [item if isinstance(item, Dataset) else Dataset(item) for item in items]  # type: ignore[arg-type]

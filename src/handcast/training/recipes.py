@@ -33,10 +33,12 @@ class Sampling:
 
     no_history: float = 0.15
     one_frame: float = 0.15
-    no_image: float = 0.25
-    no_text: float = 0.3
-    no_point: float = 0.6
-    goal: float = 0.2
+    no_image: float = 0.2
+    no_text: float = 0.2
+    no_point: float = 0.65
+    goal: float = 0.15
+    # Start at an episode's first picture, as the paper's task does.
+    first_frame: float = 0.4
 
     mirror: float = 0.5
     # Film from where a head might be, for data that was filmed from elsewhere.
@@ -74,6 +76,7 @@ class Recipe:
 
 _SMALL = MotionConfig(
     image_encoder="facebook/dinov2-small",
+    image_size=168,
     text_encoder="sentence-transformers/all-MiniLM-L6-v2",
     vlm="HuggingFaceTB/SmolVLM-256M-Instruct",
     width=128,
@@ -99,7 +102,9 @@ RECIPES = {
         _TINY, tuple(Stage(name, 100, 16, 3e-3) for name in STAGES), validation_examples=32, validate_every=50
     ),
     "motion-small": Recipe(
-        _SMALL, (Stage("codebook", 800, 64, 2e-3), Stage("indexer", 2500, 64, 1.5e-3), Stage("flow", 2000, 64, 2e-3))
+        _SMALL,
+        (Stage("codebook", 800, 64, 2e-3), Stage("indexer", 4500, 64, 1.5e-3), Stage("flow", 2500, 64, 2e-3)),
+        Sampling(image_stride=30, vlm_clips=100),
     ),
     "motion-paper": Recipe(
         MotionConfig(),

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from handcast.data import Dataset
 from handcast.errors import HandcastError
 from handcast.files import atomic, require_unused
 from handcast.training.recipes import Recipe
+from handcast.training.sources import Source
 
 
 @contextmanager
 def claim_run(
-    folder: Path, recipe: Recipe, data: Sequence[Dataset], validation: Sequence[Dataset], resume: bool
+    folder: Path, recipe: Recipe, data: Sequence[Source], validation: Sequence[Source], resume: bool
 ) -> Iterator[None]:
     """Start a run folder or, with `resume`, carry on in one. No other run can use it meanwhile."""
     files = {
