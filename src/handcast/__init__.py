@@ -8,7 +8,13 @@ if TYPE_CHECKING:
     from handcast.data import Episode as Episode
     from handcast.data import Prediction as Prediction
     from handcast.errors import HandcastError as HandcastError
+    from handcast.evaluation import evaluate as evaluate
+    from handcast.export import write_overlay as write_overlay
+    from handcast.models import load as load
     from handcast.readers import read as read
+    from handcast.simulation import simulate as simulate
+    from handcast.tracking import track as track
+    from handcast.training import train as train
 
 # Names load on first use, so that `handcast --help` and reading a file never wait for torch.
 _HOMES = {
@@ -22,6 +28,7 @@ _HOMES = {
     "simulate": "simulation",
     "track": "tracking",
     "train": "training",
+    "write_overlay": "export",
 }
 __all__ = list(_HOMES)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from handcast.errors import HandcastError
@@ -95,6 +96,20 @@ def atomic_outputs(folder: PathLike, names: Iterable[str], overwrite: bool = Fal
                 (draft / target.name).replace(target)
         finally:
             shutil.rmtree(draft)
+
+
+@contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    """Keep other processes from writing to a folder meanwhile. The lock goes when its process does."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise HandcastError(f"{folder} is being written by another process; wait for it") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

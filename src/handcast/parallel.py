@@ -9,7 +9,8 @@ from joblib.externals.loky import BrokenProcessPool
 
 from handcast.errors import HandcastError
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:

@@ -26,7 +26,7 @@ def encode(path, pictures, times=None, codec="libx264", pixel_format="yuv420p", 
         options = {"x265-params": "log-level=none"} if codec == "libx265" else {}
         stream = container.add_stream(codec, 30, options)
         (stream.height, stream.width), stream.pix_fmt = pictures[0].shape[:2], pixel_format
-        stream.codec_context.time_base = Fraction(1, 6000)
+        stream.codec_context.time_base = Fraction(1, 30 if times is None else 6000)
         if rotation:
             stream.set_display_rotation(rotation)
         for picture, time in zip(pictures, np.arange(len(pictures)) / 30 if times is None else times, strict=True):
@@ -57,6 +57,7 @@ def test_video_is_turned_upright(tmp_path, degrees):
         ("a.mkv", "ffv1", "gray"),
         ("a.mov", "qtrle", "argb"),
         ("a.webm", "libvpx-vp9", "yuv420p"),
+        ("a.avi", "mpeg4", "yuv420p"),
         ("a.mts", "libx264", "yuv420p"),
     ],
 )

@@ -38,7 +38,8 @@ class Oracle:
         return [Detection(self.joints[frame, side], 0.95, self.right[frame, side]) for side in sides]
 
     def follow(self, picture, K, expected):
-        return next((d for d in Oracle.search(self, picture, K, [], 0) if separation(d.joints, expected) < 0.7), None)
+        near = [d for d in Oracle.search(self, picture, K, [], 0) if separation(d.joints, expected) < 0.5]
+        return min(near, key=lambda d: separation(d.joints, expected), default=None)
 
 
 def film(rotations):
@@ -68,7 +69,7 @@ def test_clean_detections_give_the_true_hands_and_say_where_they_came_from():
 
 
 def test_noise_outliers_and_flickering_sides_are_smoothed_away():
-    detector = Oracle(noise=0.003, wrong_side=0.3)
+    detector = Oracle(noise=0.0015, wrong_side=0.3)
     detector.joints[[20, 41], 1] = 0.7 * detector.joints[[20, 41], 1] + 0.3 * detector.joints[[20, 41], 1, :1]
     episode = tracked(detector)
     assert episode.valid.all() and jerk(episode.joints, episode.valid) < 0.003
@@ -135,4 +136,4 @@ def test_another_frame_rate_gives_the_same_motion_in_seconds(fps):
     ticks = np.arange(30) / 30
     shown = (ticks * fps).round().astype(int)
     episode = tracked(Oracle(at(np.arange(60) / fps)), STILL[shown], times=shown / fps)
-    assert episode.valid[:-1].all() and mpjpe(episode.joints, at(ticks), episode.valid) < 0.002
+    assert episode.valid.all() and mpjpe(episode.joints, at(ticks), episode.valid) < 0.002

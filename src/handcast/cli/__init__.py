@@ -1,5 +1,6 @@
 """The `handcast` command. Each module in `commands` is one subcommand, whose `main` gives its options."""
 
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from handcast.progress import note
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A caption may hold what the terminal's encoding cannot.
+        sys.stdout.reconfigure(errors="backslashreplace")
     subcommands = {
         module.name.rstrip("_"): import_module(f"{commands.__name__}.{module.name}").main
         for module in pkgutil.iter_modules(commands.__path__)

@@ -16,12 +16,11 @@ from types import TracebackType
 from typing import Any, Self, overload
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from handcast.data.episode import Episode
 from handcast.data.records import from_record, to_record
 from handcast.errors import HandcastError, check_version
-from handcast.files import PathLike, atomic, require_unused
+from handcast.files import PathLike, atomic, exclusively, require_unused
 from handcast.media.video import ArrayVideo, VideoFile, write_video
 
 VERSION = 1
@@ -104,10 +103,7 @@ class DatasetWriter:
                 draft.mkdir()
                 _write_manifest(draft, {"format": "handcast-dataset", "version": VERSION, "job": job} | empty)
         with ExitStack() as stack:
-            try:
-                stack.enter_context(FileLock(self.path / ".lock", timeout=0))
-            except Timeout as error:
-                raise HandcastError(f"{path} is being written by another process; wait for it") from error
+            stack.enter_context(exclusively(self.path))
             self._manifest = _read_manifest(self.path)
             if self._manifest["job"] != job:
                 raise HandcastError(f"{path} was made from other input or options; choose another --out")

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import repeat
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy import ndarray
 
 from handcast.data import Episode, Prediction
+from handcast.files import PathLike, require_unused
 from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
 from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
 from handcast.hands.registry import hand_model
@@ -16,11 +18,18 @@ from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
 from handcast.media.overlay import HAND_COLOURS
+from handcast.media.video import ArrayVideo, write_video
 
 LONGEST_SIDE = 960
 # Small videos are enlarged to this, so that the hands are drawn sharply.
 _SHORTEST_LONG_SIDE = 640
 _BLANK_SIZE = (480, 832)
+
+
+def write_overlay(path: PathLike, episode: Episode) -> None:
+    """Write a new video of an episode's own hands over its pictures."""
+    require_unused(Path(path))
+    write_video(path, episode_frames(episode), episode.fps)
 
 
 def episode_frames(episode: Episode, caption: str = "") -> Iterator[Picture]:
@@ -62,6 +71,17 @@ def forecast_frames(
             overlay.draw_marker(picture, K, transform_points(view, point[None])[0])
         overlay.draw_caption(picture, f"forecast +{(frame + 1) / fps:.2f} s")
         yield picture
+
+
+def comparison_frames(prediction: Prediction, truth: Episode) -> Iterator[Picture]:
+    """A forecast from an episode's first frame, over that still picture, beside what really follows."""
+    still = truth[:1]
+    if truth.image_without_hands is not None:
+        still = replace(still, video=ArrayVideo(truth.image_without_hands[None]))
+    pairs = zip(
+        forecast_frames(prediction, still, 0), episode_frames(truth, f"true future ({truth.source})"), strict=False
+    )
+    return (np.hstack(pair) for pair in pairs)
 
 
 def _with_hands(

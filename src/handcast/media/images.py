@@ -35,7 +35,7 @@ def exif_fov(path: PathLike, size: Size) -> float | None:
         exif = image.getexif().get_ifd(ExifTags.IFD.Exif)
 
     def number(tag: int) -> float:
-        return float(value) if isinstance(value := exif.get(tag), Real) and value > 0 else 0.0
+        return float(value) if isinstance(value := exif.get(tag), Real) and float(value) > 0 else 0.0
 
     tags = ExifTags.Base
     focal = number(tags.FocalLengthIn35mmFilm) * np.hypot(*size) / _FILM_DIAGONAL

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, overload
 
@@ -150,8 +151,7 @@ class VideoFile(Video):
             frame, decoded, converter = None, container.decode(stream), VideoReformatter()
             for time in self.times:
                 if frame is None or not -1e-4 < time - frame.time < 2:
-                    container.seek(round(time / stream.time_base), stream=stream)
-                    frame, decoded = None, container.decode(stream)
+                    frame, decoded = None, _decode_from(container, stream, time)
                 while frame is None or frame.time < time - 1e-4:
                     if (frame := next(decoded, None)) is None:
                         raise HandcastError(f"{self.path} is cut short at {time:.2f} s; copy it again")
@@ -187,6 +187,18 @@ def _decoding(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.V
         raise HandcastError(f"{path} is not a readable video ({error.strerror}); copy or export it again") from error
 
 
+def _decode_from(
+    container: "av.container.InputContainer", stream: "av.VideoStream", time: float
+) -> Iterator["av.VideoFrame"]:
+    """Frames from `time` or before. In a file without an index a seek can land late, so it backs off."""
+    for margin in (0, 1, 16, LONGEST_HOURS * 3600):
+        container.seek(round((time - margin) / (stream.time_base or 1)), stream=stream)
+        decoded = container.decode(stream)
+        if (first := next(decoded, None)) is not None and first.time < time + 1e-4:
+            return chain([first], decoded)
+    return iter(())
+
+
 def write_video(path: PathLike, pictures: Iterable[Picture], fps: float, quality: int = 20) -> None:
     """Write H.264 that browsers play. `quality` is x264's CRF. An odd side grows by one pixel."""
     import av
@@ -202,6 +214,6 @@ def write_video(path: PathLike, pictures: Iterable[Picture], fps: float, quality
                 picture = np.pad(picture, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
             if index == 0:
                 stream.height, stream.width = picture.shape[:2]
-            frame = av.VideoFrame.from_ndarray(cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420), "yuv420p")
-            container.mux(stream.encode(frame))
+            planes: np.ndarray = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
         container.mux(stream.encode())

@@ -97,7 +97,7 @@ def _pour(line: Timeline, cast: Cast) -> Performed:
     tilt = np.concatenate([tipping, np.ones(line.frames(rng.uniform(0.4, 0.8))), 1 - tipping])
     poses = turned(upright, turn(axis, angle * tilt), upright[:3, 3] + body.grips[0].height * UP)
     poses[:, :3, 3] += tilt[:, None] * (0.03 * np.cross(axis, UP) - 0.02 * UP)
-    for frame in np.flatnonzero(tilt > 0.9):
+    for frame in np.flatnonzero(tilt > 0.9).tolist():
         lip = 0.008 if cast.target.kind == "bottle" else 0.6 * body.grips[0].width / 2
         line.streams[lifted + 1 + frame] = poses[frame, :3, 3] + body.height * poses[frame, :3, 2] - lip * UP
     return Performed(body, contact, line.carry(side, poses, lifted))

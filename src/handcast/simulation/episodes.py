@@ -54,6 +54,8 @@ class Simulator:
             raise HandcastError(f"actions is {list(self.actions)}; choose from {', '.join(ACTIONS)}")
 
     def episode(self, index: int) -> Episode:
+        if index < 0:
+            raise HandcastError(f"there is no scene {index}; give 0 or more")
         rng, name = np.random.default_rng([self.seed, index]), self.actions[index % len(self.actions)]
         with _one_thread():
             line, cast, performed, take = stage(ACTIONS[name], rng)

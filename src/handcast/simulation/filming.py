@@ -80,7 +80,7 @@ class Film:
 
     def picture(self, frame: int, K: Intrinsics, size: Size, hands: bool = True) -> Picture:
         take, faces = self.take, hand_model().faces
-        sides = np.flatnonzero(take.present) if hands else []
+        sides = np.flatnonzero(take.present & hands)
         meshes = [Mesh(take.skin[frame, side], faces[side], self.skin) for side in sides]
         meshes += [_placed(body.mesh, poses[frame]) for body, poses in self.moving.items()]
         meshes += [_placed(self.forearm, self.T_world_forearm[frame, side]) for side in sides]

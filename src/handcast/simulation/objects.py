@@ -162,7 +162,7 @@ def _bowl(colour: ndarray, rng: Generator) -> Bodies:
     r, h = rng.uniform(0.06, 0.085), rng.uniform(0.05, 0.07)
     outside = [(0.5 * r, 0), (0.82 * r, 0.4 * h), (r, h)]
     bowl = lathe(colour, *outside, (r - 0.005, h), (0.82 * r - 0.004, 0.45 * h), (0.5 * r, 0.008))
-    soup = lathe(_DRINK, (0.8 * r - 0.004, 0.42 * h), (0.82 * r - 0.002, 0.52 * h))
+    soup = lathe(_DRINK, (0.48 * r, 0.004), (0.82 * r - 0.002, 0.43 * h), (0.82 * r - 0.002, 0.52 * h))
     if rng.random() < 0.3:
         return Body([bowl]), None
     return Body([bowl, soup]), _spoon(r, h, rng)

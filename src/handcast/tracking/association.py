@@ -42,7 +42,7 @@ def separation(a: Float[ndarray, "n 3"], b: Float[ndarray, "21 3"]) -> float:
     """How far apart two sets of points look from the camera, in widths of the second."""
     a, b = (points / np.linalg.norm(points, axis=-1, keepdims=True) for points in (a, b))
     apart = np.linalg.norm(a - b, axis=-1).mean() if len(a) == len(b) else np.linalg.norm(a.mean(0) - b.mean(0))
-    return float(apart / max(np.linalg.norm(np.ptp(b, axis=0)), 1e-9))
+    return float(apart / (np.linalg.norm(np.ptp(b, axis=0)) + 1e-9))
 
 
 class Associator:
@@ -53,7 +53,7 @@ class Associator:
         self._detector, self._K = detector, K
         self._open: list[HandTrack] = []
         self._recent: deque[tuple[int, Picture]] = deque(maxlen=_MEMORY)
-        self._steps = self._turn = 0
+        self._turn = 0
 
     def step(self, frame: int, picture: Picture) -> list[Detection]:
         """The hands in this frame."""
@@ -66,14 +66,13 @@ class Associator:
                 if hand and _is_new(hand, found):
                     track.live[frame] = hand
                     found.append(hand)
-        if not self._recent or (len(found) < 2 and self._steps % (1 + 2 * len(found)) == 0):
+        if not self._recent or (len(found) < 2 and frame % (1 + 2 * len(found)) == 0):
             self._turn += 1
             hands = self._detector.search(picture, self._K, found, self._turn if self._recent else None)
             for hand in sorted(hands, key=lambda hand: -hand.score):
                 if len(found) < 2 and _is_new(hand, found):
                     self._take_up(frame, hand)
                     found.append(hand)
-        self._steps += 1
         self._recent.append((frame, picture))
         return found
 

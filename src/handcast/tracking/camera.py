@@ -30,7 +30,8 @@ class CameraTracker:
         self._size = fit_within(size, _WORKING_SIDE)
         self._K = resize_intrinsics(K, size, self._size)
         self._R_world_camera = self._R_world_key = np.eye(3)
-        self._key, self._corners = np.zeros(self._size, np.uint8), np.zeros((0, 2), np.float32)
+        self._key: ndarray = np.zeros(self._size, np.uint8)
+        self._corners: ndarray = np.zeros((0, 2), np.float32)
 
     def step(self, picture: Picture, hands: Sequence[Detection]) -> Float[ndarray, "3 3"]:
         """`R_world_camera`, where the world is the first camera. With nothing to follow it holds still."""

@@ -79,10 +79,11 @@ def track_folder(
             if guess and not guessed:
                 note(guess)
                 guessed = True
-            if not result.valid.any():
-                note(f"{name}: no hands were found")
             writer.add(replace(result, name=name, text=texts.get(name, "")))
             writer.commit()
+            left, right = result.valid.mean(0)
+            found = f"left hand in {left:.0%} of frames, right in {right:.0%}" if left or right else "no hands found"
+            note(f"{len(writer.names) + len(skipped)}/{len(done) + len(names)} {name}: {found}")
         if not writer.names:
             raise HandcastError(f"none of the {len(paths)} videos in {source} could be tracked")
         return Outcome(writer.names, skipped)

@@ -77,8 +77,8 @@ def lift_causally(tracks: list[HandTrack], clock: Clock, length: float) -> Hands
     owners: dict[int, int] = {}
     for frame, found in enumerate(candidates):
         before, owners = owners, {}
-        for detected, right, number, joints in sorted(found, key=lambda hand: (not hand[0], -abs(hand[1]))):
-            side = int(right > 0)
+        for detected, odds, number, joints in sorted(found, key=lambda hand: (not hand[0], -abs(hand[1]))):
+            side = int(odds > 0)
             side = 1 - side if side in owners and detected else side
             if owners.setdefault(side, number) == number == before.get(side, number):
                 hands.joints[frame, side], hands.valid[frame, side] = joints, True

@@ -109,7 +109,7 @@ class MediaPipeDetector:
             side = np.average(boxes[same, 1].max(-1), 0, weights)
             scores[same] = 0
             up = points[4] - points[2]  # From the wrist to the middle knuckle.
-            up *= side / 2 / max(np.linalg.norm(up), 1e-6)
+            up *= side / 2 / (np.linalg.norm(up) + 1e-6)
             rays = view.rays(np.stack([points[0] + up, points[0] - up]), _PALM_SIZE)
             top, bottom = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
             crop = Crop(_facing(top, top - bottom), 1.3 * float(np.linalg.norm(top - bottom)))

@@ -13,10 +13,10 @@ from handcast.geometry import resize_intrinsics, rigid
 from handcast.media.footage import FPS, Footage, open_footage
 from handcast.media.images import fit_within
 from handcast.media.video import Box
-from handcast.progress import note
+from handcast.progress import note, with_progress
 from handcast.tracking.association import Associator, HandTrack
 from handcast.tracking.camera import CameraTracker
-from handcast.tracking.detector import HandDetector
+from handcast.tracking.detector import Detection, HandDetector
 from handcast.tracking.lifting import AVERAGE_HAND_LENGTH, Clock, lift, lift_causally
 
 # Larger pictures are shrunk to this first: a hand still has more pixels than the networks take.
@@ -82,9 +82,14 @@ def observe(footage: Footage, detector: HandDetector) -> tuple[list[HandTrack], 
     size = fit_within(footage.video.size, _WORKING_SIDE)
     K = resize_intrinsics(footage.intrinsics, footage.video.size, size)
     hands, camera = Associator(detector, K), CameraTracker(K, size)
-    rotations = np.empty((len(footage.video), 3, 3))
-    for frame, picture in enumerate(footage.video.frames(size)):
-        # Video under 30 fps shows some pictures twice, and the second time tells nothing new.
-        repeated = frame and footage.times[frame] == footage.times[frame - 1]
-        rotations[frame] = rotations[frame - 1] if repeated else camera.step(picture, hands.step(frame, picture))
-    return hands.tracks, Clock(rotations, footage.times * FPS - np.arange(len(rotations)))
+    # Video under 30 fps shows some pictures twice, and each is looked at once.
+    _, firsts, shown = np.unique(footage.times, return_index=True, return_inverse=True)
+    pictures = with_progress(footage.video[firsts].frames(size), "frames", len(firsts))
+    rotations = np.array([camera.step(picture, hands.step(i, picture)) for i, picture in enumerate(pictures)])
+    frames = np.split(np.arange(len(shown)), firsts[1:])
+
+    def by_frame(found: dict[int, Detection]) -> dict[int, Detection]:
+        return {frame: hand for i, hand in found.items() for frame in frames[i].tolist()}
+
+    tracks = [HandTrack(by_frame(track.live), by_frame(track.hindsight)) for track in hands.tracks]
+    return tracks, Clock(rotations[shown], footage.times * FPS - np.arange(len(shown)))

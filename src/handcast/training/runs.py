@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from handcast.errors import HandcastError
-from handcast.files import atomic, require_unused
+from handcast.files import atomic, exclusively, require_unused
+from handcast.models.checkpoint import MODEL_FILE
+from handcast.training.loop import STATE_FILE
 from handcast.training.recipes import Recipe
 from handcast.training.sources import Source
 
@@ -23,22 +23,27 @@ def claim_run(
         "recipe.json": json.loads(json.dumps(asdict(recipe))),
         "data.json": {"data": [d.fingerprint for d in data], "validation": [d.fingerprint for d in validation]},
     }
-    if not (folder / "recipe.json").exists():
+    if not (folder / "data.json").exists() or not (folder / "recipe.json").exists():
         require_unused(folder)
         with atomic(folder) as draft:
-            draft.mkdir()
-            for name, contents in files.items():
-                (draft / name).write_text(json.dumps(contents, indent=2) + "\n", "utf-8")
-    elif not resume:
-        raise HandcastError(f"{folder} holds a run already; pass --resume to continue it, or choose another --out")
+            _write(draft, files)
+    with exclusively(folder):
+        # A run that stopped before its first step has nothing to lose.
+        started = (folder / STATE_FILE).exists() or (folder / MODEL_FILE).exists()
+        if started and not resume:
+            raise HandcastError(f"{folder} holds a run already; pass --resume to continue it, or choose another --out")
+        if started and not (folder / STATE_FILE).exists():
+            raise HandcastError(f"{folder} has lost its {STATE_FILE}, so it cannot resume; choose another --out")
+        if not started:
+            _write(folder, files)
+        for name, contents in files.items():
+            if json.loads((folder / name).read_bytes()) != contents:
+                what = "recipe, steps or seed" if name == "recipe.json" else "data"
+                raise HandcastError(f"{folder} was started with other {what}; use the same, or choose another --out")
+        yield
+
+
+def _write(folder: Path, files: dict[str, object]) -> None:
     for name, contents in files.items():
-        if json.loads((folder / name).read_bytes()) != contents:
-            what = "recipe, steps or seed" if name == "recipe.json" else "data"
-            raise HandcastError(
-                f"{folder} was started with other {what}; resume with the same, or choose another --out"
-            )
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            yield
-    except Timeout as error:
-        raise HandcastError(f"{folder} is being trained by another process; wait for it") from error
+        with atomic(folder / name) as draft:
+            draft.write_text(json.dumps(contents, indent=2) + "\n", "utf-8")

@@ -4,24 +4,33 @@ from pathlib import Path
 from handcast.files import atomic_outputs
 from handcast.progress import note
 
+# The bundled model trained on seed 0 and is scored on seed 1, so it has seen no scene of this one.
+_SEED = 2
+_HORIZON = 60
 
-def main(out: Path | None = None, overwrite: bool = False) -> None:
-    """Forecast from a sentence and a point with the bundled model.
+
+def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", overwrite: bool = False) -> None:
+    """Simulate an unseen scene, forecast from its first picture and its sentence, and show the true future too.
 
     Args:
         out: The folder to write to. By default, a new handcast-demo folder here.
+        scene: Another number gives another scene and action.
+        model: A bundled name, a run folder, a checkpoint or a model hub id.
         overwrite: Replace the files of an earlier demo.
     """
-    import numpy as np
-
-    from handcast.data import Episode
     from handcast.export.forecast import FORECAST_FILES, write_forecast
+    from handcast.export.overlay import comparison_frames
     from handcast.models import load
+    from handcast.simulation.episodes import Simulator
 
     names = (Path("handcast-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     out = out or next(path for path in names if not path.exists())
     with atomic_outputs(out, FORECAST_FILES, overwrite) as draft:
-        scene, point = Episode.without_hands(text="pick up the mug"), np.array([0.0, 0.05, 0.6])
-        note(f'forecasting "{scene.text}", with the mug 60 cm ahead')
-        write_forecast(draft, load().predict(scene, point=point, hand="right", samples=5), scene, 0, point)
+        forecaster, episode = load(model), Simulator(_SEED).episode(scene)
+        note(f'simulated scene {scene}: "{episode.text}"')
+        prediction = forecaster.predict(episode[:1], samples=5, horizon=min(_HORIZON, len(episode) - 1))
+        # The same scene with more pixels, for people to look at.
+        write_forecast(draft, prediction, comparison_frames(prediction, Simulator(_SEED, (384, 672)).episode(scene)))
+    for caveat in forecaster.caveats(prediction.observed):
+        note(caveat)
     print(*(out / name for name in FORECAST_FILES), sep="\n")

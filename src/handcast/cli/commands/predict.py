@@ -49,6 +49,7 @@ def main(
     """
     from handcast.cli.inputs import open_input, world_point
     from handcast.export.forecast import FORECAST_FILES, write_forecast
+    from handcast.export.overlay import forecast_frames
     from handcast.models import load
 
     with atomic_outputs(out, FORECAST_FILES, overwrite) as draft:
@@ -67,7 +68,7 @@ def main(
             steps=steps,
             seed=seed,
         )
-        write_forecast(draft, prediction, recording, now, target)
+        write_forecast(draft, prediction, forecast_frames(prediction, recording, now, target))
     for caveat in forecaster.caveats(prediction.observed):
         note(caveat)
     print(*(out / name for name in FORECAST_FILES), sep="\n")
