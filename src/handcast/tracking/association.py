@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from handcast.geometry.cameras import Intrinsics
 from handcast.media.images import Picture
+from handcast.tracking.depth import solve_depths
 from handcast.tracking.detector import Detection, HandDetector
 
 # Frames for which a lost hand is looked for where it was, and for which its track may still be taken up.
@@ -17,6 +18,8 @@ _RETRIES, LONGEST_GAP = 3, 7
 _MEMORY = 30
 # Hands nearer than this, in their own widths, are one hand found twice.
 _SAME_HAND = 0.25
+# A print or a small object can pass for a far hand, so past this many metres only a sure detection counts.
+_ARMS_REACH, _SURE = 0.85, 0.9
 
 
 @dataclass
@@ -63,14 +66,14 @@ class Associator:
         for track in sorted(self._open, key=lambda t: (-t.last_frame, -len(t.live))):
             if len(found) < 2 and frame - track.last_frame <= _RETRIES:
                 hand = self._detector.follow(picture, self._K, track.last.joints)
-                if hand and _is_new(hand, found):
+                if hand and _is_another_hand(hand, found):
                     track.live[frame] = hand
                     found.append(hand)
         if not self._recent or (len(found) < 2 and frame % (1 + 2 * len(found)) == 0):
             self._turn += 1
             hands = self._detector.search(picture, self._K, found, self._turn if self._recent else None)
             for hand in sorted(hands, key=lambda hand: -hand.score):
-                if len(found) < 2 and _is_new(hand, found):
+                if len(found) < 2 and _is_another_hand(hand, found):
                     self._take_up(frame, hand)
                     found.append(hand)
         self._recent.append((frame, picture))
@@ -89,10 +92,14 @@ class Associator:
             before = (
                 None if track.at(earlier) or len(others) > 1 else self._detector.follow(picture, self._K, hand.joints)
             )
-            if not (before and _is_new(before, others)):
+            if not (before and _is_another_hand(before, others)):
                 return
             track.hindsight[earlier] = hand = before
 
 
-def _is_new(hand: Detection, others: list[Detection]) -> bool:
+def _is_another_hand(hand: Detection, others: list[Detection]) -> bool:
+    if hand.score < _SURE:
+        distance = hand.span * np.linalg.norm(solve_depths(hand.joints[None])[0].mean(0))
+        if distance > _ARMS_REACH:
+            return False
     return all(separation(hand.joints, other.joints) > _SAME_HAND for other in others)

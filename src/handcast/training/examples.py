@@ -87,7 +87,7 @@ class Examples:
         past, one_hand = example.query.past, example.future.valid.any(0).sum() == 1
         kept = rng.choice(
             [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
-            p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - sampling.no_history - sampling.one_frame],
+            p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - (sampling.no_history + sampling.one_frame)],
         )
         if self.augment and kept and one_hand and not example.query.image and rng.random() < sampling.partner:
             # Half of the partners all but rest, as a second hand often does.

@@ -55,6 +55,10 @@ class Sampling:
     image_stride: PositiveInt = 15
     vlm_clips: NonNegativeInt = 200
 
+    def __post_init__(self) -> None:
+        if min(vars(self).values()) < 0 or self.no_history + self.one_frame > 0.95:
+            raise HandcastError("no value may be negative, and no_history and one_frame may add up to 0.95 at most")
+
 
 @_STRICT
 @dataclass(frozen=True)

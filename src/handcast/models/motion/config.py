@@ -1,9 +1,12 @@
 """The sizes and choices that a checkpoint records."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import ConfigDict, PositiveInt, with_config
+from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt, with_config
+
+from handcast.errors import HandcastError
 
 Decoder = Literal["flow", "latentact"]
 
@@ -32,7 +35,7 @@ class MotionConfig:
     vlm: str | None = "Qwen/Qwen2.5-VL-7B-Instruct"
     hand_model: str = "builtin"
 
-    fps: float = 30.0
+    fps: PositiveFloat = 30.0
     history: PositiveInt = 13
     horizon: PositiveInt = 30
 
@@ -52,6 +55,13 @@ class MotionConfig:
     code_temperature: float = 0.5
     noise_scale: float = 0.5
     # The weight on jerk when a trajectory is decoded; 0 leaves it as the network gave it.
-    smoothing: float = 10.0
+    smoothing: NonNegativeFloat = 10.0
 
+    # Training fills this in.
     seen: Seen = Seen()
+
+    def __post_init__(self) -> None:
+        if self.width % math.lcm(2, self.heads):
+            raise HandcastError(f"width is {self.width}; give an even multiple of heads, which is {self.heads}")
+        if self.horizon < 4:
+            raise HandcastError(f"horizon is {self.horizon}; give 4 frames or more")
