@@ -51,12 +51,8 @@ class Task(nn.Module, ABC):
 
 class Loop:
     def __init__(self, task: Task, recipe: Recipe, folder: Path, accelerator: Accelerator) -> None:
-        self.task, self.recipe, self.folder, self.accelerator = (
-            task.to(accelerator.device),
-            recipe,
-            folder,
-            accelerator,
-        )
+        self.task, self.accelerator = task.to(accelerator.device), accelerator
+        self.recipe, self.folder = recipe, folder
 
     def run(self) -> None:
         """Train each stage in turn, from wherever the folder's state left off."""
@@ -108,9 +104,9 @@ class Loop:
         optimiser.zero_grad()
         self.accelerator.backward(loss)
         norm = self.accelerator.clip_grad_norm_(learner.parameters(), 1.0)
-        if not self.accelerator.reduce(loss.detach()).isfinite() or (
-            not self.accelerator.scaler and not norm.isfinite()
-        ):
+        # Under float16 the scaler skips a step whose gradients overflow, so only the loss tells.
+        gradients_usable = self.accelerator.scaler is not None or norm.isfinite()
+        if not (self.accelerator.reduce(loss.detach()).isfinite() and gradients_usable):
             raise HandcastError(
                 f"the {stage.name} loss is not finite at step {step}; the last good checkpoint is kept. "
                 "Lower the learning rate, or check the data"
