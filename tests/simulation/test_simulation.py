@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.spatial import KDTree
 
 import handcast
 from handcast import HandcastError
+from handcast.evaluation.metrics import average_distance
 from handcast.geometry import invert, project, transform_points
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import SIDES, bone_lengths
@@ -198,3 +200,22 @@ def test_an_episodes_overlay_shows_its_hands(episodes, tmp_path):
     assert picture[y, x].argsort().tolist() == [[0, 1, 2], [1, 0, 2]][side]  # Left is blue, and right is purple.
     with pytest.raises(HandcastError, match="already exists"):
         handcast.write_overlay(tmp_path / "a.mp4", episode)
+
+
+def test_the_bundled_model_needs_both_the_picture_and_the_sentence():
+    scenes, model = list(handcast.simulate(44, seed=3)), handcast.load("motion-small")
+    firsts = [scene[:1] for scene in scenes]
+
+    def error(pasts):
+        pairs = zip(model.predict(pasts), (scene[1:31] for scene in scenes), strict=True)
+        return np.mean([average_distance(future.joints[0], true.joints, true.valid) for future, true in pairs])
+
+    try:
+        own = error(firsts)
+    except HandcastError as failure:
+        if "could not load the encoder" not in str(failure):
+            raise
+        pytest.skip(str(failure))
+    others = list(zip(firsts, firsts[5:] + firsts[:5], strict=True))
+    assert own < 0.95 * error([replace(past, video=other.video) for past, other in others])
+    assert own < 0.95 * error([replace(past, text=other.text) for past, other in others])

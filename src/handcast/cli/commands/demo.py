@@ -6,7 +6,7 @@ from handcast.progress import note
 
 # The bundled model trained on seed 0 and is scored on seed 1, so it has seen no scene of this one.
 _SEED = 2
-_HORIZON = 60
+_HORIZON = 45
 
 
 def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", overwrite: bool = False) -> None:
