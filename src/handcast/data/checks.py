@@ -1,7 +1,7 @@
 """What an `Episode` accepts, and what it says about the rest."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy import ndarray
@@ -13,7 +13,8 @@ from handcast.hands.skeleton import SIDES, hand_length
 from handcast.hands.template import template
 from handcast.media.video import ArrayVideo, Video, VideoFile
 
-SOURCES = ("measured", "model-labelled", "simulated", "predicted")
+Source = Literal["measured", "model-labelled", "simulated", "predicted"]
+SOURCES = get_args(Source)
 # Metres from the wrist to the middle fingertip: from under a newborn's hand to over any adult's.
 _SHORTEST, _LONGEST = 0.04, 0.6
 _UNITS = {"millimetres": 1000, "centimetres": 100, "inches": 39.37}

@@ -1,20 +1,18 @@
 """The type that every source makes and every consumer takes."""
 
 from dataclasses import InitVar, dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 from numpy import ndarray
 
-from handcast.data.checks import checked_fields
+from handcast.data.checks import Source, checked_fields
 from handcast.errors import HandcastError
 from handcast.geometry import rigid, transform_points
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.media.images import Picture
 from handcast.media.video import Video
-
-Source = Literal["measured", "model-labelled", "simulated", "predicted"]
 
 _PER_FRAME = (
     "joints",

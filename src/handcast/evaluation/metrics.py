@@ -12,12 +12,11 @@ from jaxtyping import Bool, Float, Shaped
 from numpy import ndarray
 
 from handcast.geometry import fit_similarity, transform_points
-from handcast.hands.skeleton import FINGERTIPS, JOINTS, WRIST
+from handcast.hands.skeleton import JOINTS, KEY_JOINTS
 
 Joints = Float[ndarray, "*#batch T 2 21 3"]
 Mask = Bool[ndarray, "*#batch T 2"]
 Score = Float[ndarray, "*batch"]
-_KEY_JOINTS = [WRIST, *FINGERTIPS]
 
 
 def mpjpe(predicted: Joints, true: Joints, valid: Mask) -> Score:
@@ -38,7 +37,7 @@ def mpjpe_fa(predicted: Joints, true: Joints, valid: Mask) -> Score:
 
 def average_distance(predicted: Joints, true: Joints, valid: Mask) -> Score:
     """EgoDex's measure: the mean distance of the wrist and the five fingertips."""
-    return mpjpe(predicted[..., _KEY_JOINTS, :], true[..., _KEY_JOINTS, :], valid)
+    return mpjpe(predicted[..., KEY_JOINTS, :], true[..., KEY_JOINTS, :], valid)
 
 
 def final_distance(predicted: Joints, true: Joints, valid: Mask) -> Score:

@@ -5,11 +5,11 @@ from jaxtyping import Float
 from numpy import ndarray
 
 SIDES = ("left", "right")
-FINGERS = ("thumb", "index", "middle", "ring", "little")
 JOINTS = 21
 WRIST, MIDDLE_KNUCKLE = 0, 9
 KNUCKLES = [1, 5, 9, 13, 17]
 FINGERTIPS = [4, 8, 12, 16, 20]
+KEY_JOINTS = [WRIST, *FINGERTIPS]
 # Bone i runs from joint BONE_STARTS[i] to joint i + 1.
 BONE_STARTS = [WRIST if joint in KNUCKLES else joint - 1 for joint in range(1, JOINTS)]
 

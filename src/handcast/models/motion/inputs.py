@@ -7,13 +7,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from handcast.hands.skeleton import FINGERTIPS, WRIST
+from handcast.hands.skeleton import KEY_JOINTS
 from handcast.models.motion.batches import Observation, Sparse, Views
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.layers import mlp
 from handcast.models.motion.trajectory import HAND, Anchor, hands_of, palms
 
-_KEY_JOINTS = [WRIST, *FINGERTIPS]
 # The left hand, the right hand, the camera, the point, the text, and two each for the image and the goal.
 TOKENS = 9
 
@@ -58,7 +57,7 @@ class InputEncoder(nn.Module):
         super().__init__()
         width, seen = config.width, config.seen
         # Each frame gives the key joints' offsets and velocities, and a flag. Then the pose and the point.
-        per_hand = config.history * (6 * len(_KEY_JOINTS) + 1) + HAND + 4
+        per_hand = config.history * (6 * len(KEY_JOINTS) + 1) + HAND + 4
         self.hand = nn.Sequential(mlp(per_hand, 4 * width, 2 * width, config.dropout), nn.GELU())
         self.sides = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(2))
         self.camera = mlp(config.history * 12, width, width, config.dropout) if seen.camera_motion else None
@@ -93,7 +92,7 @@ class InputEncoder(nn.Module):
 
     def _hand_features(self, observation: Observation, anchor: Anchor, point: Tensor) -> Tensor:
         past, seen = observation.past, anchor.seen[..., None]
-        joints, valid = past.joints[..., _KEY_JOINTS, :].transpose(1, 2), past.valid.mT[..., None]
+        joints, valid = past.joints[..., KEY_JOINTS, :].transpose(1, 2), past.valid.mT[..., None]
         pose = hands_of(anchor.state)
         offsets = (joints - pose[:, :, None, None, :3]).flatten(-2) * valid
         velocities = offsets.diff(dim=2, prepend=offsets[:, :, :1]) * (valid & valid.roll(1, 2))
