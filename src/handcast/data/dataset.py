@@ -8,8 +8,8 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -45,8 +45,7 @@ class Dataset(Sequence[Episode]):
     @classmethod
     def write(cls, path: PathLike, episodes: Iterable[Episode]) -> Self:
         """Write a new data set, whole or not at all. Video files stay where they are."""
-        require_unused(Path(path))
-        with atomic(path) as draft, DatasetWriter(draft) as writer:
+        with new_dataset(path) as writer:
             for episode in episodes:
                 writer.add(episode)
         return cls(path)
@@ -109,8 +108,11 @@ class DatasetWriter:
                 raise HandcastError(f"{path} was made from other input or options; choose another --out")
             sizes = self._manifest["bytes"]
             records = _map(self.path / _RECORDS, sizes[_RECORDS]).tobytes().splitlines()
-            self.names: list[str] = [json.loads(line)["name"] for line in records]
-            self.texts: list[str] = [json.loads(line)["text"] for line in records]
+            self.names: list[str] = []
+            self.texts: list[str] = []
+            for record in map(json.loads, records):
+                self.names.append(record["name"])
+                self.texts.append(record["text"])
             self._files = {name: stack.enter_context((self.path / name).open("ab")) for name in _FILES}
             for name, file in self._files.items():
                 file.truncate(sizes[name])
@@ -158,6 +160,14 @@ class DatasetWriter:
                 self.commit(complete=True)
         if error is not None and self._is_new and not self._manifest["episodes"]:
             shutil.rmtree(self.path)
+
+
+@contextmanager
+def new_dataset(path: PathLike) -> Iterator[DatasetWriter]:
+    """A writer whose data set appears at `path` only if the block succeeds."""
+    require_unused(Path(path))
+    with atomic(path) as draft, DatasetWriter(draft) as writer:
+        yield writer
 
 
 def store_video(episode: Episode, path: Path) -> Episode:

@@ -144,13 +144,12 @@ def _score(
 @torch.inference_mode()
 def _true_codes(model: MotionModel, windows: list[Window]) -> torch.Tensor:
     """The codes that the codebook gives the true futures, without the VLM."""
-    config, network, examples = model.config, model.network, []
+    config, examples = model.config, []
     for window in windows:
         query = Query(Track.observed(window.past, len(window.past) - 1, FPS, config))
         examples.append(Example.of(query, window.future, -1, FPS, config).in_camera())
     batch = map_tensors(Batch.of(examples), lambda tensor: tensor.to(model.device))
-    target = network.space.target(network.space.anchor(batch.observation.past), batch)
-    return network.codebook.encode(batch, target, torch.Generator()).codes[batch.future.valid.any(-1)].cpu()
+    return model.network.true_codes(batch, torch.Generator()).cpu()
 
 
 def _millimetres(metres: Sequence[float | ndarray]) -> float | None:

@@ -1,7 +1,7 @@
 """Rigid transforms and pinhole cameras. Metres, right-handed; cameras look along z with y down."""
 
 from handcast.geometry.cameras import field_of_view, intrinsics_from_fov, look_at, project, resize_intrinsics, unproject
-from handcast.geometry.transforms import fit_similarity, invert, is_rigid, rigid, transform_points
+from handcast.geometry.transforms import fit_similarity, invert, is_rigid, rigid, transform_points, unit
 
 __all__ = [
     "field_of_view",
@@ -14,5 +14,6 @@ __all__ = [
     "resize_intrinsics",
     "rigid",
     "transform_points",
+    "unit",
     "unproject",
 ]

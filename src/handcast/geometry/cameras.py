@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from handcast.errors import HandcastError
-from handcast.geometry.transforms import rigid
+from handcast.geometry.transforms import rigid, unit
 
 Size = tuple[int, int]
 Intrinsics = Float[ndarray, "3 3"]
@@ -65,7 +65,6 @@ def look_at(
     eye: Float[ndarray, "*#batch 3"], target: Float[ndarray, "*#batch 3"], up: Float[ndarray, "*#batch 3"]
 ) -> Float[ndarray, "*batch 4 4"]:
     """`T_world_camera` for an upright camera at `eye` that faces `target`."""
-    forward = (target - eye) / np.linalg.norm(target - eye, axis=-1, keepdims=True)
-    right = np.cross(forward, up)
-    right = right / np.linalg.norm(right, axis=-1, keepdims=True)
+    forward = unit(target - eye)
+    right = unit(np.cross(forward, up))
     return rigid(np.stack([right, np.cross(forward, right), forward], -1), eye)

@@ -5,6 +5,10 @@ from jaxtyping import Bool, Float
 from numpy import ndarray
 
 
+def unit(vectors: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch 3"]:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
 def rigid(
     rotation: Float[ndarray, "*#batch 3 3"], translation: Float[ndarray, "*#batch 3"]
 ) -> Float[ndarray, "*batch 4 4"]:

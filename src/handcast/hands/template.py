@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy import ndarray
 
+from handcast.geometry import unit
 from handcast.hands.skeleton import JOINTS
 
 # Millimetres, in the wrist's frame, thumb first. The proportions are an average adult's.
@@ -64,9 +65,8 @@ class _Cage:
 
 @cache
 def template() -> Template:
-    along = _POINTING / np.linalg.norm(_POINTING, axis=-1, keepdims=True)
-    across = np.cross(along, _NAILS_FACING)
-    across /= np.linalg.norm(across, axis=-1, keepdims=True)
+    along = unit(_POINTING)
+    across = unit(np.cross(along, _NAILS_FACING))
     axes = np.stack([across, along, np.cross(across, along)], -1)
     reach = np.pad(_PHALANGES.cumsum(1), ((0, 0), (1, 0)))
     joints = np.vstack([np.zeros(3), *(_KNUCKLES[:, None] + reach[..., None] * along[:, None])])

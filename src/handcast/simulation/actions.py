@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from handcast.geometry import rigid
-from handcast.simulation.grasps import UP, Unworkable, heading, inward, palm_down, plan_touch, turn, unit
+from handcast.geometry import rigid, unit
+from handcast.simulation.grasps import UP, Unworkable, heading, inward, palm_down, plan_touch, turn
 from handcast.simulation.objects import Body, Grip, Thing
 from handcast.simulation.postures import FLAT, POINTING
 from handcast.simulation.timeline import FPS, Pose, Timeline, ease, shares, shifted, turned

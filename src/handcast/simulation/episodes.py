@@ -13,9 +13,9 @@ from numpy import ndarray
 from numpy.random import Generator
 
 from handcast.data import Dataset, Episode
-from handcast.data.dataset import DatasetWriter, store_video
+from handcast.data.dataset import new_dataset, store_video
 from handcast.errors import HandcastError
-from handcast.files import PathLike, atomic, require_unused
+from handcast.files import PathLike
 from handcast.geometry import intrinsics_from_fov, invert, project, transform_points
 from handcast.geometry.cameras import Size
 from handcast.hands.skeleton import SIDES
@@ -107,8 +107,7 @@ def simulate(
 
 def write_simulated(path: PathLike, simulator: Simulator, episodes: int, workers: int | None = None) -> Dataset:
     """Write a data set, whole or not at all. The workers encode the videos."""
-    require_unused(Path(path))
-    with atomic(path) as draft, DatasetWriter(draft) as writer:
+    with new_dataset(path) as writer:
         stream = in_parallel(partial(_stored, simulator, writer.path / "videos"), _indices(episodes), workers)
         for episode in with_progress(stream, "simulating", episodes):
             writer.add(episode)

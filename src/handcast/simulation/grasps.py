@@ -8,7 +8,7 @@ from numpy import ndarray
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from handcast.geometry import invert, rigid, transform_points
+from handcast.geometry import invert, rigid, transform_points, unit
 from handcast.simulation.objects import Body, Grip
 from handcast.simulation.postures import CUPPED, PINCHED, WIDE, WRAPPED, Person, Posture
 
@@ -31,10 +31,6 @@ class Grasp(NamedTuple):
 
 def turn(axis: ndarray, angle: ndarray | float) -> Float[ndarray, "*batch 3 3"]:
     return Rotation.from_rotvec(np.multiply.outer(angle, axis)).as_matrix()
-
-
-def unit(vector: ndarray) -> ndarray:
-    return vector / np.linalg.norm(vector, axis=-1, keepdims=True)
 
 
 def inward(side: int) -> int:

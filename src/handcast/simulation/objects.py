@@ -10,7 +10,7 @@ from jaxtyping import Float
 from numpy import ndarray
 from numpy.random import Generator
 
-from handcast.geometry import invert, transform_points
+from handcast.geometry import invert, transform_points, unit
 from handcast.media.raster import Mesh
 from handcast.simulation.shapes import Block, Lathe, block, lathe, merged
 
@@ -174,7 +174,7 @@ def _spoon(rim_radius: float, rim_height: float, rng: Generator) -> Body:
     wood = np.array([0.8, 0.6, 0.35]) if rng.random() < 0.5 else _STEEL
     shape = lathe(wood, (0.008, 0), (0.015, 0.015), (0.013, 0.032), (0.006, 0.046), (0.007, length))
     foot, rim = np.array([-0.3 * rim_radius, 0, 0.016]), np.array([rim_radius - 0.011, 0, rim_height + 0.006])
-    axis = (rim - foot) / np.linalg.norm(rim - foot)
+    axis = unit(rim - foot)
     T = np.eye(4)
     T[:3, 0], T[:3, 2], T[:3, 3] = np.cross([0, 1, 0], axis), axis, foot
     return Body([shape], [Grip(length - 0.02, 0.014, True)], T)

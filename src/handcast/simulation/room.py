@@ -8,8 +8,8 @@ import numpy as np
 from numpy import ndarray
 from numpy.random import Generator
 
+from handcast.geometry import unit
 from handcast.media.raster import Light, Mesh
-from handcast.simulation.grasps import unit
 from handcast.simulation.shapes import Block, block
 
 ROOMS = 64

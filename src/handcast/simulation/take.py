@@ -8,8 +8,8 @@ from numpy import ndarray
 from numpy.random import Generator
 from scipy.ndimage import gaussian_filter1d
 
-from handcast.geometry import transform_points
-from handcast.simulation.grasps import UP, Unworkable, unit
+from handcast.geometry import transform_points, unit
+from handcast.simulation.grasps import UP, Unworkable
 from handcast.simulation.objects import NEARBY, Body
 from handcast.simulation.timeline import FPS, Timeline
 

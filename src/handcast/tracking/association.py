@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
+from handcast.geometry import unit
 from handcast.geometry.cameras import Intrinsics
 from handcast.media.images import Picture
 from handcast.tracking.depth import solve_depths
@@ -43,7 +44,7 @@ class HandTrack:
 
 def separation(a: Float[ndarray, "n 3"], b: Float[ndarray, "21 3"]) -> float:
     """How far apart two sets of points look from the camera, in widths of the second."""
-    a, b = (points / np.linalg.norm(points, axis=-1, keepdims=True) for points in (a, b))
+    a, b = unit(a), unit(b)
     apart = np.linalg.norm(a - b, axis=-1).mean() if len(a) == len(b) else np.linalg.norm(a.mean(0) - b.mean(0))
     return float(apart / (np.linalg.norm(np.ptp(b, axis=0)) + 1e-9))
 

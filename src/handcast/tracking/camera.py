@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
-from handcast.geometry import project, resize_intrinsics, unproject
+from handcast.geometry import project, resize_intrinsics, unit, unproject
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.geometry.transforms import fit_rotation
 from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
@@ -75,8 +75,7 @@ class CameraTracker:
         return rotation, errors < 2 * tolerance
 
     def _rays(self, pixels: ndarray) -> ndarray:
-        rays = unproject(self._K, pixels)
-        return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+        return unit(unproject(self._K, pixels))
 
     def _background(self, hands: Sequence[Detection]) -> ndarray:
         """A mask without the hands, what they may hold, and the forearms."""

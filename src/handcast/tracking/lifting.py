@@ -13,6 +13,7 @@ from numpy import ndarray
 from scipy.ndimage import binary_dilation
 from scipy.special import logit
 
+from handcast.geometry import unit
 from handcast.hands.skeleton import BONE_STARTS, JOINTS, MIDDLE_KNUCKLE, WRIST, bone_lengths, hand_length
 from handcast.hands.template import template
 from handcast.tracking.association import HandTrack
@@ -108,8 +109,7 @@ def _lift(found: dict[int, Detection], stop: int, clock: Clock, length: float, c
         return filtered(series, noise) if causal else smoothed(series, noise)
 
     weights = np.array([found[frame].score for frame in frames]) ** 4 + 1e-3
-    directions = solve(centres / distances, DIRECTION)
-    directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
+    directions = unit(solve(centres / distances, DIRECTION))
     shapes = solve(world - centres[:, None], SHAPE).reshape(-1, JOINTS, 3)
     bones = total(weights[:, None] * bone_lengths(seen))
     shapes = _with_bones(

@@ -18,7 +18,7 @@ from numpy import ndarray
 from scipy.special import expit
 
 from handcast.files import PathLike
-from handcast.geometry import look_at, unproject
+from handcast.geometry import look_at, unit, unproject
 from handcast.geometry.cameras import Intrinsics
 from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
 from handcast.media.images import Picture
@@ -87,7 +87,7 @@ class MediaPipeDetector:
         return found[len(known) :]
 
     def follow(self, picture: Picture, K: Intrinsics, expected: Float[ndarray, "21 3"]) -> Detection | None:
-        rays = expected / np.linalg.norm(expected, axis=-1, keepdims=True)
+        rays = unit(expected)
         knuckles = (rays[5] + 2 * rays[MIDDLE_KNUCKLE] + rays[13]) / 4
         R = _facing(rays[_FRAMING].mean(0), knuckles - rays[WRIST])
         flat = (rays[_FRAMING] @ R)[:, :2] / (rays[_FRAMING] @ R)[:, 2:]
@@ -111,7 +111,7 @@ class MediaPipeDetector:
             up = points[4] - points[2]  # From the wrist to the middle knuckle.
             up *= side / 2 / (np.linalg.norm(up) + 1e-6)
             rays = view.rays(np.stack([points[0] + up, points[0] - up]), _PALM_SIZE)
-            top, bottom = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+            top, bottom = unit(rays)
             crop = Crop(_facing(top, top - bottom), 1.3 * float(np.linalg.norm(top - bottom)))
             yield crop, view.rays(points[2:], _PALM_SIZE)
 

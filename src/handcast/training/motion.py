@@ -95,7 +95,7 @@ class MotionTask(Task):
         return self._on_device(self.examples.batch(seed, rows))
 
     def validate(self, stage: Stage) -> dict[str, float]:
-        generator, space = torch.Generator().manual_seed(0), self.network.space
+        generator = torch.Generator().manual_seed(0)
         values, codes = defaultdict(list), []
         for start in range(0, self.count, stage.batch):
             rows = range(start, min(start + stage.batch, self.count))
@@ -103,8 +103,7 @@ class MotionTask(Task):
             for name, loss in self(stage.name, batch, generator).items():
                 values[name].append(loss.item())
             if stage.name == "codebook":
-                target = space.target(space.anchor(batch.observation.past), batch)
-                codes.append(self.network.codebook.encode(batch, target, generator).codes[batch.future.valid.any(-1)])
+                codes.append(self.network.true_codes(batch, generator))
         figures = {name: float(np.mean(losses)) for name, losses in values.items()}
         figures = {"loss": sum(figures.values())} | figures
         return figures | ({"perplexity": perplexity(torch.cat(codes)).mean().item()} if codes else {})

@@ -164,8 +164,9 @@ class MotionModel:
         for chunk in range(chunks):
             draws = Draws.of(self.config, samples, (seed, chunk))
             draws = map_tensors(draws, lambda t: torch.cat([t.to(self.device)] * (rows // samples)))
+            last = chunk == chunks - 1
             # The goal shows the very end, so only the last chunk aims at it.
-            asked = [q if chunk == chunks - 1 else replace(q, goal=None) for q in queries]
+            asked = [q if last else replace(q, goal=None) for q in queries]
             observation = map_tensors(Observation.of([q.in_camera() for q in asked]), lambda t: t.to(self.device))
             result = self.network.sample(observation, draws, hands, steps, self.decoder)
             hands, out = result.hands, map_tensors(result, lambda t: t.cpu().numpy())
@@ -176,7 +177,8 @@ class MotionModel:
                 track = Track(out.joints[row], valid, out.camera[row]).moved(T_world_camera)  # type: ignore[arg-type]
                 rotations = T_world_camera[:3, :3] @ out.wrist_rotations[row]
                 pieces[row].append(_Future(track, out.contacts[row], rotations))  # type: ignore[arg-type]
-                queries[row] = _continued(query, track)
+                if not last:
+                    queries[row] = _continued(query, track)
         return [
             _Future(
                 Track(*map(np.concatenate, zip(*(piece.track for piece in row), strict=True))),

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from handcast.errors import HandcastError
 from handcast.models import flow
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import HAND_CHOICES, Observation, map_tensors
+from handcast.models.motion.batches import HAND_CHOICES, Batch, Observation, map_tensors
 from handcast.models.motion.codebook import Codebook
 from handcast.models.motion.config import Decoder, MotionConfig
 from handcast.models.motion.dit import Conditions, FlowDecoder
@@ -108,6 +108,11 @@ class MotionNetwork(nn.Module):
         if self.config.seen.contacts:
             contacts = heads.contacts(decoded.features)[0].sigmoid() * active[:, None, :, None]
         return Samples(self.space.hand.joints(shape[:, None], pose), pose.rotation, camera, contacts, active, hands)
+
+    def true_codes(self, batch: Batch, generator: torch.Generator) -> Int[Tensor, "frames levels"]:
+        """The codes that the codebook gives a batch's futures, in the frames that have a hand."""
+        target = self.space.target(self.space.anchor(batch.observation.past), batch)
+        return self.codebook.encode(batch, target, generator).codes[batch.future.valid.any(-1)]
 
     def _integrate(self, given: Conditions, noise: Tensor, steps: int) -> Decoded:
         estimates: list[Decoded] = []
