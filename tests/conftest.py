@@ -63,6 +63,11 @@ def tiny_model(tiny_run):
 
 
 @pytest.fixture(scope="session")
+def tiny_world(tmp_path_factory, dataset):
+    return handcast.train("world-tiny", dataset, tmp_path_factory.mktemp("runs") / "world", steps=6).parent
+
+
+@pytest.fixture(scope="session")
 def dexycb_val(real_data, tmp_path_factory):
     out = tmp_path_factory.mktemp("dexycb") / "val"
     example = Path(__file__).parent.parent / "examples" / "dexycb.py"

@@ -84,3 +84,16 @@ def write_egodex(path, joints=None, video_frames=None, confidence=None, **attrib
     if video_frames:
         write_video(path.with_suffix(".mp4"), numbered_frames(video_frames), 30)
     return path
+
+
+def word_tokenizer(special=(), end=None, **options):
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    words = ["[UNK]", "[PAD]", *special, "pick", "push", "mug", "box", "[END]"]
+    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "[UNK]"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    core.add_special_tokens(list(special))
+    if end:
+        core.post_processor = processors.TemplateProcessing(f"$A {end}", special_tokens=[(end, words.index(end))])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", **options)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from tokenizers import Tokenizer, models, pre_tokenizers
+from factories import word_tokenizer
 
 import handcast
 from handcast.models.encoders import ImageEncoder, TextEncoder, VisionLanguageEncoder
@@ -23,7 +23,6 @@ SPECIAL = [
     "<fake_token_around_image>",
     "<global-img>",
 ]
-WORDS = ["[UNK]", "[PAD]", *SPECIAL, "pick", "push", "mug", "box"]
 TEXT = SMALL | {"vocab_size": 32, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
 PICTURES = np.random.default_rng(0).integers(0, 255, (2, 60, 90, 3), np.uint8)
 
@@ -33,10 +32,7 @@ def chat(image):
 
 
 def tokenizer(**options):
-    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
-    core.pre_tokenizer = pre_tokenizers.Whitespace()
-    core.add_special_tokens(SPECIAL)
-    return hf.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", **options)
+    return word_tokenizer(SPECIAL, **options)
 
 
 def qwen():

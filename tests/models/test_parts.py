@@ -8,8 +8,9 @@ from torch.testing import assert_close
 
 import handcast
 from handcast import HandcastError
+from handcast.models.batching import Track
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import Batch, Example, Query, Track, View
+from handcast.models.motion.batches import Batch, Example, Query, View
 from handcast.models.motion.config import MotionConfig, Seen
 from handcast.models.motion.network import STAGES, MotionNetwork
 from handcast.models.motion.objectives import OBJECTIVES
@@ -17,14 +18,14 @@ from handcast.models.motion.quantiser import ResidualQuantiser, perplexity
 from handcast.models.motion.trajectory import STATE, unpack
 from handcast.training.recipes import RECIPES
 
-SEEN = Seen(text_width=6, image_width=5, vlm_width=7, point=True, contacts=True, camera_motion=True)
+SEEN = Seen(text_width=6, image_width=69, vlm_width=7, point=True, contacts=True, camera_motion=True)
 CONFIG = replace(RECIPES["motion-tiny"].model, seen=SEEN, smoothing=0)
 
 
 def example(seed, episode=None):
     rng, episode = np.random.default_rng(seed), episode or full_episode(seed)
-    view = View(rng.normal(size=(17, 5)), episode.intrinsics, (48, 64))
-    query = Query(Track.observed(episode, 12, 30, CONFIG), rng.normal(size=6), view, view, episode.point)
+    view = View(rng.normal(size=(17, 69)), episode.intrinsics, (48, 64))
+    query = Query(Track.observed(episode, 12, 30, CONFIG.history), rng.normal(size=6), view, view, episode.point)
     return replace(Example.of(query, episode, 12, 30, CONFIG), vlm=rng.normal(size=(3 + seed, 7))).in_camera()
 
 
@@ -115,7 +116,7 @@ def test_each_level_lowers_the_error_and_codes_come_back_to_life():
 
 def test_the_paper_recipe_has_the_papers_sizes():
     config = RECIPES["motion-paper"].model
-    assert config == MotionConfig()
+    assert config == MotionConfig(pointer=True, compress_motion=True, steer=True)
     network = MotionNetwork(replace(config, seen=Seen(512, 768, 3584, True, True, True)))
     assert network.codebook.quantiser.vectors.shape == (6, 512, 512)
     assert network.codebook.guidance.resampler.latents.shape == (30, 512)

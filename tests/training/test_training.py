@@ -12,8 +12,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import handcast
 from handcast import Dataset, Episode, HandcastError
 from handcast.geometry import is_rigid
+from handcast.models.batching import Track
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import Example, Query, Track
+from handcast.models.motion.batches import Example, Query
 from handcast.training import augmentation
 from handcast.training.examples import Examples, split
 from handcast.training.features import Features
@@ -130,7 +131,7 @@ def test_a_row_is_the_same_however_the_batch_is_shared_out(dataset):
 
 def test_augmentations_keep_the_scene_together():
     episode = full_episode(0, 43)
-    plain = Example.of(Query(Track.observed(episode, 12, 30, TINY.model)), episode, 12, 30, TINY.model)
+    plain = Example.of(Query(Track.observed(episode, 12, 30, TINY.model.history)), episode, 12, 30, TINY.model)
     twice = augmentation.mirrored(augmentation.mirrored(plain))
     np.testing.assert_equal((*twice.future, twice.contacts, twice.point), (*plain.future, plain.contacts, plain.point))
     for changed, side in [

@@ -19,3 +19,7 @@ HandLength = Annotated[
 Networks = Annotated[
     Path | None, arg(metavar="FOLDER", help="Where the two hand networks are. By default they are downloaded once.")
 ]
+Encoders = Annotated[
+    str | None,
+    arg(metavar="FOLDER", help="A world model's encoders, such as Wan2.2's VAE and umT5. By default, from the hub."),
+]

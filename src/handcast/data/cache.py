@@ -10,14 +10,18 @@ from handcast.files import atomic, cache_folder
 from handcast.media.video import Video, VideoFile
 
 
-def cached(key: tuple[object, ...], compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """The array for `key`, memory-mapped. One file an entry, so several writers cannot clash."""
+def cache_key(*parts: object) -> str:
     digest = hashlib.sha256()
-    for part in key:
+    for part in parts:
         if isinstance(part, np.ndarray):
             part = (part.shape, hashlib.sha256(part.tobytes()).hexdigest())
         digest.update(repr(part).encode())
-    name = digest.hexdigest()
+    return digest.hexdigest()
+
+
+def cached(key: tuple[object, ...], compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """The array for `key`, memory-mapped. One file an entry, so several writers cannot clash."""
+    name = cache_key(*key)
     path = cache_folder() / "features" / name[:2] / f"{name[2:40]}.npy"
     with suppress(FileNotFoundError, ValueError, EOFError):
         return np.load(path, mmap_mode="r")

@@ -1,5 +1,5 @@
 """Protocols, metrics and reports."""
 
-from handcast.evaluation.motion import evaluate
+from handcast.evaluation.run import evaluate
 
 __all__ = ["evaluate"]

@@ -1,88 +1,75 @@
-"""Scores motion models beside the baselines, on the same windows."""
+"""Scores forecasts of the hands beside holding still and constant velocity."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray
 
-from handcast.data import Dataset, Episode
-from handcast.errors import HandcastError
+from handcast.data import Episode, Prediction
 from handcast.evaluation import metrics
-from handcast.evaluation.protocols import FPS, Protocol, Window, find_protocol
-from handcast.evaluation.report import Report, Row
-from handcast.files import PathLike
-from handcast.models import load
+from handcast.evaluation.protocols import FPS, Protocol, Window
+from handcast.evaluation.report import Row, mean_score
 from handcast.models.baselines import BASELINES
-from handcast.models.motion.batches import Batch, Example, Query, Track, map_tensors
+from handcast.models.batching import Track, map_tensors
+from handcast.models.motion.batches import Batch, Example, Query
 from handcast.models.motion.model import MotionModel
 from handcast.models.motion.quantiser import perplexity
-from handcast.progress import with_progress
-
-Model = MotionModel | PathLike
 
 
-def evaluate(
-    models: Model | Sequence[Model],
-    data: Dataset | PathLike,
-    protocol: Protocol | str = "history",
-    *,
-    samples: int = 5,
-    steps: int | None = None,
-    seed: int = 0,
-) -> Report:
-    """Score models, with holding still and constant velocity always beside them."""
-    protocol = protocol if isinstance(protocol, Protocol) else find_protocol(protocol)
-    dataset = data if isinstance(data, Dataset) else Dataset(data)
-    given = models if isinstance(models, list | tuple) else [models]
-    loaded = [model if isinstance(model, MotionModel) else load(model) for model in given]  # type: ignore[arg-type]
-    for model in loaded:
-        if model.config.fps != FPS:
-            raise HandcastError(f"{model.name} runs at {model.config.fps:g} fps; the protocols need {FPS:g}")
+class MotionScorer:
+    """`runs` are models, each with its steps. Every K is scored on the first K of the same samples."""
 
-    tallies, baselines = [_Tally() for _ in loaded], {name: _Tally() for name in BASELINES}
-    true_jerks, unseen, sources, splits = [], 0, set(), set()
-    windows = protocol.windows(with_progress(dataset, "evaluating"))
-    while group := list(islice(windows, 32)):
-        for model, tally in zip(loaded, tallies, strict=True):
-            _score(model, group, tally, samples, steps, seed)
-        for window in group:
-            future = window.future
-            for name, baseline in BASELINES.items():
-                baselines[name].add(baseline(window.past, protocol.horizon)[None], future)
-            true_jerks.append(metrics.jerk(future.joints, future.valid))
-            unseen += bool((future.valid.any(0) & ~window.past.observed[1].any(0)).any())
-            sources.add(future.source)
-            splits.add(future.labels.get("split", dataset.path.name))
-    if not true_jerks:
-        raise HandcastError(
-            f"{dataset.path} has no window for protocol {protocol.name}; it needs an episode of "
-            f"{protocol.observed + protocol.horizon} frames at {FPS:g} fps, with a hand in it"
-        )
+    def __init__(
+        self, runs: Sequence[tuple[Any, int | None]], protocol: Protocol, ks: Sequence[int], seed: int
+    ) -> None:
+        given = "motion" in protocol.inputs
+        self.protocol, self.most, self.seed = protocol, max(ks), seed
+        self._runs = [] if given else [(model, steps, {k: _Tally() for k in ks}) for model, steps in runs]
+        self._baselines = {} if given else {name: _Tally() for name in BASELINES}
+        self._true_jerks: list[ndarray] = []
 
-    rows = [
-        tally.row(model.name, samples, steps or model.config.steps)
-        if model.decoder == "flow"
-        else tally.row(f"{model.name} ({model.decoder})", samples, None)
-        for model, tally in zip(loaded, tallies, strict=True)
-    ]
-    rows += [tally.row(name, 1, None) for name, tally in baselines.items()]
-    return Report(
-        protocol=protocol,
-        data=dataset.path.name,
-        fingerprint=dataset.fingerprint,
-        split="+".join(sorted(splits)),
-        sources=sorted(sources),
-        seed=seed,
-        samples=samples,
-        episodes=len(dataset),
-        windows=len(true_jerks),
-        windows_with_unseen_hands=unseen,
-        true_jerk_mm=_millimetres(true_jerks),
-        rows=rows,
-    )
+    def add(self, windows: list[Window]) -> None:
+        for model, steps, tallies in self._runs:
+            predictions = self._predict(model, windows, steps)
+            codes = [_true_codes(model, windows)] if isinstance(model, MotionModel) else []
+            for k, tally in tallies.items():
+                tally.codes += codes
+                for window, prediction in zip(windows, predictions, strict=True):
+                    tally.add(prediction.joints[:k], window.future)
+                    if codes and (true := window.future.contacts_for(prediction.hand_model)) is not None:
+                        tally.contacts += metrics.contact_counts(prediction.contacts[0], true, window.future.valid)
+        for window in windows:
+            for name, tally in self._baselines.items():
+                tally.add(BASELINES[name](window.past, self.protocol.horizon)[None], window.future)
+            self._true_jerks.append(metrics.jerk(window.future.joints, window.future.valid))
+
+    def rows(self) -> list[Row]:
+        rows = []
+        for model, steps, tallies in self._runs:
+            name = model.name
+            if not isinstance(model, MotionModel):
+                steps = steps or model.config.action_steps
+            elif model.decoder == "latentact":
+                name, steps = f"{name} ({model.decoder})", None
+            else:
+                steps = steps or model.config.steps
+            rows += [tally.row(name, k, steps) for k, tally in tallies.items()]
+        return rows + [tally.row(name, 1, None) for name, tally in self._baselines.items()]
+
+    def true_jerk(self) -> float | None:
+        return mean_score(self._true_jerks, 1000)
+
+    def _predict(self, model: Any, windows: list[Window], steps: int | None) -> list[Prediction]:
+        options: dict[str, Any] = {"samples": self.most, "steps": steps, "seed": self.seed}
+        if "video" in self.protocol.inputs:
+            return [model.recover(window.whole, len(window.past) - 1, **options) for window in windows]
+        if isinstance(model, MotionModel):
+            options["point"] = [window.point for window in windows] if model.config.seen.point else None
+            options["goal"] = [window.goal for window in windows] if model.config.seen.image_width else None
+        return model.predict([window.past for window in windows], horizon=self.protocol.horizon, **options)
 
 
 class _Tally:
@@ -115,30 +102,10 @@ class _Tally:
             name,
             samples,
             steps,
-            **{metric: _millimetres(scores) for metric, scores in self.scores.items()},
+            **{metric: mean_score(scores, 1000) for metric, scores in self.scores.items()},
             contact_f1=metrics.ContactCounts(*self.contacts.tolist()).f1 if self.contacts.any() else None,
             perplexity=perplexity(torch.cat(self.codes)).tolist() if self.codes else None,
         )
-
-
-def _score(
-    model: MotionModel, windows: list[Window], tally: _Tally, samples: int, steps: int | None, seed: int
-) -> None:
-    seen = model.config.seen
-    predictions = model.predict(
-        [window.past for window in windows],
-        point=[window.point for window in windows] if seen.point else None,
-        goal=[window.goal for window in windows] if seen.image_width else None,
-        horizon=len(windows[0].future),
-        samples=samples,
-        steps=steps,
-        seed=seed,
-    )
-    for window, prediction in zip(windows, predictions, strict=True):
-        tally.add(prediction.joints, window.future)
-        if (contacts := window.future.contacts_for(prediction.hand_model)) is not None:
-            tally.contacts += metrics.contact_counts(prediction.contacts[0], contacts, window.future.valid)
-    tally.codes.append(_true_codes(model, windows))
 
 
 @torch.inference_mode()
@@ -146,13 +113,7 @@ def _true_codes(model: MotionModel, windows: list[Window]) -> torch.Tensor:
     """The codes that the codebook gives the true futures, without the VLM."""
     config, examples = model.config, []
     for window in windows:
-        query = Query(Track.observed(window.past, len(window.past) - 1, FPS, config))
+        query = Query(Track.observed(window.past, len(window.past) - 1, FPS, config.history))
         examples.append(Example.of(query, window.future, -1, FPS, config).in_camera())
     batch = map_tensors(Batch.of(examples), lambda tensor: tensor.to(model.device))
     return model.network.true_codes(batch, torch.Generator()).cpu()
-
-
-def _millimetres(metres: Sequence[float | ndarray]) -> float | None:
-    """The mean over the windows that could be scored."""
-    values = np.array(metres)
-    return None if np.isnan(values).all() else float(1000 * np.nanmean(values))

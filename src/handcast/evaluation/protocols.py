@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from handcast.data import Episode
 from handcast.errors import HandcastError
 from handcast.media.images import Picture
+from handcast.media.video import ArrayVideo, Video
 
 FPS = 30.0
 
@@ -18,6 +20,13 @@ class Window:
     future: Episode
     point: np.ndarray | None
     goal: Picture | None
+    # Past and future together, with the sentence that the model may see.
+    whole: Episode
+
+    @cached_property
+    def last_picture(self) -> Video:
+        assert self.past.video is not None
+        return ArrayVideo(self.past.video[-1][None])
 
 
 @dataclass(frozen=True)
@@ -29,10 +38,18 @@ class Protocol:
     horizon: int
     stride: int | None
     inputs: tuple[str, ...]
+    # Whether a world model's video is scored.
+    makes_video: bool = False
+
+    @property
+    def needs_video(self) -> bool:
+        return self.makes_video or "video" in self.inputs
 
     def windows(self, episodes: Iterable[Episode]) -> Iterator[Window]:
         """Every window that fits its episode and has a hand in its future."""
         for episode in episodes:
+            if self.needs_video and episode.video is None:
+                continue
             step = episode.fps / FPS
             first, last = (self.observed - 1) * step, len(episode) - 1 - self.horizon * step
             nows = np.arange(first, last + 1e-6, step * self.stride if self.stride else len(episode))
@@ -50,7 +67,8 @@ class Protocol:
             video=past.video if "image" in self.inputs else None,
         )
         goal = future.video[-1] if "goal" in self.inputs and future.video is not None else None
-        return Window(past, future, episode.point_after(now) if "point" in self.inputs else None, goal)
+        whole = replace(episode.around(now, range(1 - self.observed, self.horizon + 1), FPS), text=past.text, spans=())
+        return Window(past, future, episode.point_after(now) if "point" in self.inputs else None, goal, whole)
 
 
 PROTOCOLS = {
@@ -61,6 +79,9 @@ PROTOCOLS = {
         Protocol("photo", 1, 30, None, ("hands", "image", "text")),
         Protocol("forecasting", 1, 30, None, ("hands", "image", "text", "point")),
         Protocol("interpolation", 1, 30, None, ("hands", "image", "text", "point", "goal")),
+        Protocol("film", 1, 48, 48, ("hands", "image", "text", "motion"), makes_video=True),
+        Protocol("joint", 13, 36, 36, ("hands", "image", "text"), makes_video=True),
+        Protocol("recover", 13, 36, 36, ("hands", "image", "text", "video")),
     )
 }
 

@@ -10,6 +10,11 @@ from handcast.hands.model import Fit, HandModel, HandPose
 from handcast.hands.skeleton import BONE_STARTS, KNUCKLES
 from handcast.hands.template import template
 
+# Degrees, for each of the 15 joints: the least and the most bend, and likewise the lean.
+_THUMB = [[-60, 70], [-70, 70]], [[-40, 80], [-45, 45]], [[-50, 95], [-35, 35]]
+_FINGER = [[-45, 100], [-45, 45]], [[-20, 120], [-25, 25]], [[-30, 95], [-25, 25]]
+LIMITS = np.array(_THUMB + 4 * _FINGER)
+
 
 class BuiltinHand(HandModel):
     """Its shape is 30 values: the 20 bone lengths in metres, then the direction of each of the five
@@ -27,6 +32,7 @@ class BuiltinHand(HandModel):
                 torch.tensor(array, dtype=torch.float32)
                 for array in (rest.joints, rest.finger_axes[..., 1], rest.anchors, rest.offsets, rest.weights)
             )
+            self._axes = torch.tensor(rest.finger_axes, dtype=torch.float32).repeat_interleave(3, 0)
             # The left hand is the right one with x negated.
             self._mirror = torch.tensor([[-1.0, 1, 1], [1, 1, 1]])[:, None]
             self.mean_shape = _shape_of(self._joints)
@@ -73,6 +79,18 @@ class BuiltinHand(HandModel):
             parent = parent @ fingers[-1]
             start = start + phalanges[..., phalanx, None] * direction
         return Fit(shape, HandPose(position, rotation, torch.stack(fingers, -3).flatten(-4, -3)))
+
+    def angles(self, fingers: Float[Tensor, "*batch 15 3 3"]) -> Float[Tensor, "*batch 15 2"]:
+        """Each joint's bend toward the palm and its lean to the side, in radians."""
+        axes = self._axes.to(fingers)
+        x, y, z = ((fingers * axes[:, None, :, 1]).sum(-1)[..., None] * axes).sum(-2).unbind(-1)
+        return torch.stack([torch.atan2(-z, y), torch.asin(x.clamp(-1, 1))], -1)
+
+    def limited(self, fingers: Tensor) -> Tensor:
+        axes, limits = self._axes.to(fingers), fingers.new_tensor(np.radians(LIMITS))
+        bend, lean = self.angles(fingers).clamp(limits[..., 0], limits[..., 1]).unbind(-1)
+        direction = torch.stack([lean.sin(), lean.cos() * bend.cos(), -lean.cos() * bend.sin()], -1)
+        return _swing(axes[..., 1], (axes * direction[..., None, :]).sum(-1))
 
     def _articulate(self, shape: Tensor, fingers: Tensor) -> tuple[Tensor, Tensor]:
         """A right hand's joints, and the rotation of each phalanx, in the wrist's frame."""

@@ -51,5 +51,9 @@ class HandModel(ABC):
         """The skin, in the frame of the pose."""
 
     @abstractmethod
+    def limited(self, fingers: Float[Tensor, "*batch 15 3 3"]) -> Float[Tensor, "*batch 15 3 3"]:
+        """The nearest finger rotations that a human hand can make."""
+
+    @abstractmethod
     def fit(self, joints: Float[Tensor, "*batch T 2 21 3"], valid: Bool[Tensor, "*batch T 2"]) -> Fit:
         """The shape and poses that give these joints. A hand that is not valid gets a flat rest pose."""

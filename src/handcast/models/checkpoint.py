@@ -1,6 +1,8 @@
 """One safetensors file that holds a model whole: weights, statistics, config, notice and format version."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -29,14 +31,32 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, kind: str) -> Self:
-        try:
-            with safe_open(require_file(path), "pt") as file:
-                facts = json.loads((file.metadata() or {}).get("handcast", "{}"))
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        except (SafetensorError, json.JSONDecodeError) as error:
-            raise HandcastError(f"{path} is cut short or is not a checkpoint; copy it again") from error
-        if facts:
-            check_version(path, facts.get("version"), VERSION)
+        facts = read_facts(path)
         if facts.get("kind") != kind:
             raise HandcastError(f"{path} is not a handcast {kind}; give a run folder or its {MODEL_FILE}")
-        return cls(tensors, facts)
+        return cls({name: tensor.clone() for name, tensor in stream_tensors(path)}, facts)
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    """Empty for a safetensors file that handcast did not write."""
+    with opened(path) as file:
+        facts = json.loads((file.metadata() or {}).get("handcast", "{}"))
+    if facts:
+        check_version(path, facts.get("version"), VERSION)
+    return facts
+
+
+def stream_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
+    """One at a time, as views of the file in memory."""
+    with opened(path) as file:
+        for name in file.keys():  # noqa: SIM118
+            yield name, file.get_tensor(name)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(require_file(path), "pt") as file:
+            yield file
+    except (SafetensorError, json.JSONDecodeError) as error:
+        raise HandcastError(f"{path} is cut short or is not a checkpoint; copy it again") from error

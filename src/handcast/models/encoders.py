@@ -36,22 +36,36 @@ class ImageEncoder:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        model = _pretrained("AutoModel", self.name, dtype=torch.float32)
-        return _pretrained("AutoImageProcessor", self.name), getattr(model, "vision_model", model).to(self.device)
+        model = pretrained("AutoModel", self.name, dtype=torch.float32)
+        return pretrained("AutoImageProcessor", self.name), model.to(self.device)
 
     @torch.inference_mode()
     def __call__(self, pictures: Sequence[Picture]) -> Float[ndarray, "n tokens width"]:
         """A pooled vector, then the patches row by row, in float16 as the cache keeps them."""
-        pixels = torch.from_numpy(np.stack([resize(p, (self.size, self.size)) for p in pictures])) / 255
         if self.name == PIXELS:
-            patches = (2 * pixels - 1).unfold(1, 4, 4).unfold(2, 4, 4).flatten(3).flatten(1, 2)
+            patches = (2 * self._pixels(pictures) - 1).unfold(1, 4, 4).unfold(2, 4, 4).flatten(3).flatten(1, 2)
             return torch.cat([patches.mean(1, keepdim=True), patches], 1).half().numpy()
-        processor, model = self._loaded
-        pixels = (pixels - torch.tensor(processor.image_mean)) / torch.tensor(processor.image_std)
-        tokens = model(pixel_values=pixels.permute(0, 3, 1, 2).to(self.device)).last_hidden_state
+        model, output = self._run(pictures)
+        tokens = output.last_hidden_state
         # Distillation and register tokens lie between the class token and the patches.
         count = (self.size // model.config.patch_size) ** 2
         return torch.cat([tokens[:, :1], tokens[:, -count:]], 1).half().cpu().numpy()
+
+    @torch.inference_mode()
+    def embed(self, pictures: Sequence[Picture]) -> Float[ndarray, "n width"]:
+        """One vector a picture: CLIP's projected one, or any other encoder's class token."""
+        if self.name == PIXELS or not hasattr(self._loaded[1], "visual_projection"):
+            return self(pictures)[:, 0].astype(np.float32)
+        return self._loaded[1].visual_projection(self._run(pictures)[1].pooler_output).cpu().numpy()
+
+    def _pixels(self, pictures: Sequence[Picture]) -> torch.Tensor:
+        return torch.from_numpy(np.stack([resize(p, (self.size, self.size)) for p in pictures])) / 255
+
+    def _run(self, pictures: Sequence[Picture]) -> tuple[Any, Any]:
+        processor, model = self._loaded
+        model = getattr(model, "vision_model", model)
+        pixels = (self._pixels(pictures) - torch.tensor(processor.image_mean)) / torch.tensor(processor.image_std)
+        return model, model(pixel_values=pixels.permute(0, 3, 1, 2).to(self.device))
 
 
 @dataclass(frozen=True)
@@ -63,8 +77,8 @@ class TextEncoder:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        model = _pretrained("AutoModel", self.name, dtype=torch.float32)
-        return _pretrained("AutoTokenizer", self.name), model.to(self.device)
+        model = pretrained("AutoModel", self.name, dtype=torch.float32)
+        return pretrained("AutoTokenizer", self.name), model.to(self.device)
 
     @torch.inference_mode()
     def __call__(self, text: str) -> Float[ndarray, " width"]:
@@ -96,11 +110,11 @@ class VisionLanguageEncoder:
     @cached_property
     def _loaded(self) -> tuple[Any, Any, Any]:
         dtype = torch.float32 if self.device == "cpu" else "auto"
-        model = _pretrained("AutoModelForImageTextToText", self.name, dtype=dtype).to(self.device)
+        model = pretrained("AutoModelForImageTextToText", self.name, dtype=dtype).to(self.device)
         if model.config.model_type.startswith("qwen"):
             # Qwen's own processor cannot load without torchvision, which it wants for video.
-            return (model, _pretrained("AutoTokenizer", self.name), _pretrained("AutoImageProcessor", self.name))
-        return model, _pretrained("AutoProcessor", self.name), None
+            return (model, pretrained("AutoTokenizer", self.name), pretrained("AutoImageProcessor", self.name))
+        return model, pretrained("AutoProcessor", self.name), None
 
     @torch.inference_mode()
     def __call__(self, picture: Picture, text: str) -> Float[ndarray, "tokens width"]:
@@ -127,18 +141,19 @@ class VisionLanguageEncoder:
         return torch.nn.functional.rms_norm(states, states.shape[-1:]).half().cpu().numpy()
 
 
-def _pretrained(auto_class: str, name: str, **options: Any) -> Any:
-    """Load from the local cache if it is there, so that later runs need no network."""
-    import transformers
+def pretrained(source: Any, name: str, **options: Any) -> Any:
+    """Load with a class, or one of transformers by name. The local cache goes first, so later runs need no network."""
+    if isinstance(source, str):
+        import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    load = getattr(transformers, auto_class).from_pretrained
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        source, options = getattr(transformers, source), options | {"trust_remote_code": False}
     try:
-        return load(name, local_files_only=True, trust_remote_code=False, **options)
+        return source.from_pretrained(name, local_files_only=True, **options)
     except (OSError, ValueError):
         try:
-            return load(name, trust_remote_code=False, **options)
+            return source.from_pretrained(name, **options)
         except (OSError, ValueError) as error:
             raise HandcastError(
                 f"could not load the encoder {name} ({str(error).splitlines()[0]}); "

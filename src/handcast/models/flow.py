@@ -6,12 +6,13 @@ Time runs from noise at t = 0 to data at t = 1:
 
 A network is also told the size d of the step that it is asked for. At d = 0 it learns the velocity. At
 d = 1/4, 1/2 and 1 it learns the mean velocity of two steps of d/2, so one or two steps keep the spread of
-many, where one Euler step of a plain flow would return the mean.
+many, where one Euler step of a plain flow would return the mean. The world model takes no d.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -42,7 +43,7 @@ def flow_problem(
     steps = torch.tensor(SHORTCUT_STEPS)[torch.randint(len(SHORTCUT_STEPS), (shortcuts,), generator=generator)]
     t[:shortcuts], d[:shortcuts] = (t[:shortcuts] * steps).floor() / steps, 1 / steps
     t, d = t.to(data.device), d.to(data.device)
-    x, target = torch.lerp(noise, data, _like(t, data)), data - noise
+    x, _, _, target = _between(noise, data, t)
     if shortcuts:
         with torch.no_grad():
             start, time, half = x[:shortcuts], t[:shortcuts], d[:shortcuts] / 2
@@ -53,14 +54,25 @@ def flow_problem(
     return FlowProblem(x, t, d, target)
 
 
-def flow_loss(predicted: Tensor, problem: FlowProblem, weights: Tensor) -> Float[Tensor, ""]:
+def noised(data: Tensor, t: Float[Tensor, " batch"], generator: torch.Generator) -> FlowProblem:
+    """A plain problem, at the times given."""
+    return _between(torch.randn(data.shape, generator=generator).to(data), data, t)
+
+
+def flow_loss(predicted: Tensor, problem: FlowProblem, weights: Tensor, of_data: bool = True) -> Float[Tensor, ""]:
     """The weighted mean of (1 − t)² · |predicted − true velocity|². A weight of 0 masks an entry.
 
-    Without the factor, times near 1, where the noise can hardly be told from the data, would swamp the rest.
+    Without the factor, times near 1, where the noise can hardly be told from the data, would swamp the rest for a
+    network that estimates the data. For one that gives the velocity itself, `of_data=False` leaves it out.
     """
-    error = (predicted - problem.velocity) * _like(1 - problem.t, predicted)
+    error = data_error(predicted, problem) if of_data else predicted - problem.velocity
     weights = weights.expand_as(error)
     return (weights * error**2).sum() / weights.sum().clamp_min(1e-8)
+
+
+def data_error(predicted: Tensor, problem: FlowProblem) -> Tensor:
+    """How far from the data a velocity would end."""
+    return (predicted - problem.velocity) * _like(1 - problem.t, predicted)
 
 
 def velocity_toward(clean: Tensor, x: Tensor, t: Float[Tensor, " batch"]) -> Tensor:
@@ -68,13 +80,36 @@ def velocity_toward(clean: Tensor, x: Tensor, t: Float[Tensor, " batch"]) -> Ten
     return (clean - x) / _like(1 - t, x)
 
 
-def sample(velocity: Velocity, noise: Tensor, steps: int) -> Tensor:
-    """Integrate from noise to data: by shortcuts in 1, 2 or 4 steps, and by Euler's method otherwise."""
+def shifted(progress: Tensor, shift: float) -> Tensor:
+    """The time at a share of the way through a schedule. A shift over 1 lingers near the noise."""
+    return progress / (shift - (shift - 1) * progress)
+
+
+def sample(velocity: Velocity, noise: Tensor, steps: int, shift: float = 1.0, order: int = 1) -> Tensor:
+    """Integrate from noise to data: by shortcuts in 1, 2 or 4 even steps, and by Euler's method otherwise.
+
+    A higher order is Adams and Bashforth's method, which also uses the last velocities, at no more passes.
+    """
     x, ones = noise, noise.new_ones(len(noise))
-    d = ones / steps * (steps in SHORTCUT_STEPS)
+    times = shifted(torch.arange(steps + 1, dtype=torch.float64) / steps, shift).tolist()
+    d = ones / steps * (steps in SHORTCUT_STEPS and shift == 1)
+    recent: list[Tensor] = []
     for step in range(steps):
-        x = x + velocity(x, ones * step / steps, d) / steps
+        recent = [velocity(x, ones * times[step], d), *recent][:order]
+        for weight, v in zip(_quadrature(times[step::-1][:order], times[step + 1]), recent, strict=True):
+            x = x + weight * v
     return x
+
+
+def _quadrature(times: list[float], end: float) -> list[float]:
+    """Weights that integrate, from `times[0]` to `end`, the polynomial through values at `times`."""
+    length, powers = end - times[0], np.arange(len(times))
+    nodes = (np.array(times) - times[0]) / length
+    return (length * np.linalg.solve(nodes ** powers[:, None], 1 / (powers + 1))).tolist()
+
+
+def _between(noise: Tensor, data: Tensor, t: Tensor) -> FlowProblem:
+    return FlowProblem(torch.lerp(noise, data, _like(t, data)), t, 0 * t, data - noise)
 
 
 def _like(per_row: Tensor, x: Tensor) -> Tensor:

@@ -2,42 +2,84 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from handcast.errors import HandcastError, naming
 from handcast.files import PathLike
-from handcast.models.checkpoint import MODEL_FILE
+from handcast.models.checkpoint import MODEL_FILE, read_facts
 from handcast.models.motion.config import Decoder
 from handcast.models.motion.model import MotionModel
 from handcast.models.motion.network import MotionNetwork
 
+# diffusers takes seconds to import, which a motion model should not wait for.
+if TYPE_CHECKING:
+    from handcast.models.world.model import WorldModel
+
 BUNDLED = Path(__file__).parent.parent / "weights"
+# HandWorld's authors release one file for video that follows a motion, and one for forecasts.
+_STAGE2, _STAGE3 = "stage2.safetensors", "stage3.safetensors"
 
 
-def load(model: PathLike = "motion-small", device: str | None = None, decoder: Decoder = "flow") -> MotionModel:
+def load(
+    model: PathLike = "motion-small",
+    device: str | None = None,
+    decoder: Decoder = "flow",
+    *,
+    dtype: torch.dtype | None = None,
+    offload: bool | None = None,
+    encoders: PathLike | None = None,
+) -> Any:
     """Load a bundled model by name, a run folder, a checkpoint file or a model hub id.
 
-    It runs on CUDA if there is one, unless `device` says. `decoder="latentact"` selects the baseline.
+    The result is a `MotionModel` or a `WorldModel`. It runs on CUDA if there is one, unless `device` says.
+
+    Args:
+        decoder: For a motion model; "latentact" selects the baseline.
+        dtype: For a world model. One of the released design takes bfloat16 on CUDA, and its file's type on a CPU.
+        offload: Keep a world model's blocks in the CPU's memory between uses. By default, if the GPU is too small.
+        encoders: For a world model, a folder or hub id in place of the one that its config names.
     """
-    path = _find(str(model))
-    with naming(path):
-        network = MotionNetwork.read(path)
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        return MotionModel(network.to(device), str(model), decoder)
+    paths = _find(str(model))
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    with naming(paths[0]):
+        if read_facts(paths[0]).get("kind", "world model") != "world model":
+            return MotionModel(MotionNetwork.read(paths[0]).to(device), str(model), decoder)
+    from handcast.models.world.model import WorldModel
+    from handcast.models.world.weights import Weights
+
+    forecasting = None if paths[-1].name == _STAGE2 else paths[-1]
+    weights = Weights(paths[0], forecasting, device, dtype, offload, str(encoders) if encoders else None)
+    with naming(paths[0]):
+        return WorldModel(weights, str(model))
 
 
-def _find(name: str) -> Path:
+def load_motion(model: PathLike, decoder: Decoder = "flow") -> MotionModel:
+    if not isinstance(loaded := load(model, decoder=decoder), MotionModel):
+        raise HandcastError(f"{model} is a world model; use it with `handcast generate`, or give a motion model")
+    return loaded
+
+
+def load_world(model: PathLike, encoders: PathLike | None = None) -> "WorldModel":
+    if isinstance(loaded := load(model, encoders=encoders), MotionModel):
+        raise HandcastError(f"{model} is a motion model; use it with `handcast predict`, or give a world model")
+    return loaded
+
+
+def _find(name: str) -> list[Path]:
     bundled = {path.stem: path for path in BUNDLED.glob("*.safetensors")}
     path = Path(name)
     if name in bundled:
         if (path / MODEL_FILE).exists():
             raise HandcastError(f"{name} is both a bundled model and a folder here; for the folder say ./{name}")
-        return bundled[name]
-    if path.is_dir() and not (path / MODEL_FILE).exists():
-        raise HandcastError(f"{name} holds no {MODEL_FILE}; give the folder that `handcast train` wrote")
+        return [bundled[name]]
+    if path.is_dir():
+        if not (files := _wanted([file.name for file in path.iterdir()])):
+            raise HandcastError(f"{name} holds no {MODEL_FILE}; give the folder that `handcast train` wrote")
+        return [path / file for file in files]
     if path.exists():
-        return path / MODEL_FILE if path.is_dir() else path
+        return [path]
     missing = HandcastError(
         f"found no model {name}; give a run folder, a checkpoint, a hub id that can be reached, "
         f"or one of: {', '.join(sorted(bundled))}"
@@ -46,8 +88,16 @@ def _find(name: str) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or path.parent.exists() or path.suffix == ".safetensors":
         raise missing
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     try:
-        return Path(hf_hub_download(name, MODEL_FILE))
+        try:
+            return [Path(hf_hub_download(name, MODEL_FILE))]
+        except EntryNotFoundError:
+            return [Path(hf_hub_download(name, file)) for file in (_STAGE2, _STAGE3)]
     except Exception as error:
         raise missing from error
+
+
+def _wanted(names: list[str]) -> list[str]:
+    return [MODEL_FILE] if MODEL_FILE in names else [name for name in (_STAGE2, _STAGE3) if name in names]

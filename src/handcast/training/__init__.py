@@ -1,5 +1,5 @@
 """Recipes, the examples that they draw, and the one training loop."""
 
-from handcast.training.motion import train
+from handcast.training.run import train
 
 __all__ = ["train"]

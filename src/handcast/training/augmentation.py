@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Float
 from numpy import ndarray
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from handcast.geometry import look_at, rigid
 from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
-from handcast.models.motion.batches import Example, Track
+from handcast.models.batching import Track
+from handcast.models.motion.batches import Example
 
 _FLIP = np.array([-1, 1, 1, 1], np.float32)
 
@@ -32,6 +34,17 @@ def scaled(example: Example, factor: float) -> Example:
         return Track(t.joints * factor, t.valid, rigid(t.camera[:, :3, :3], t.camera[:, :3, 3] * factor))
 
     return _changed(example, track, lambda point: point * factor)
+
+
+def calmed(example: Example, shares: Float[ndarray, "2"]) -> Example:
+    """Each hand goes only a share of the way from its last observed pose, on the same timing.
+
+    Data sets are cut around movement, and would teach that a hand which hardly moves is about to.
+    """
+    past = example.query.past
+    last, shares = past.joints[-1], np.where(past.valid[-1], shares, 1).astype(np.float32)[:, None, None]
+    calm = _changed(example, lambda t: t._replace(joints=last + shares * (t.joints - last)), lambda point: point)
+    return replace(calm, query=replace(calm.query, point=None, goal=None), point=None, contacts=None)
 
 
 def refilmed(example: Example, T_world_camera: ndarray) -> Example:

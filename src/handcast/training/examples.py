@@ -1,7 +1,6 @@
 """Draws training examples: a window of an episode, with inputs dropped at random, augmented."""
 
 import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,53 +9,34 @@ from numpy.random import Generator
 
 from handcast.data import Episode
 from handcast.errors import HandcastError
-from handcast.models.motion.batches import Batch, Example, Query, Track, View
+from handcast.models.batching import Track
+from handcast.models.motion.batches import Batch, Example, Query, View
 from handcast.models.motion.config import MotionConfig, Seen
 from handcast.progress import with_progress
 from handcast.training import augmentation
 from handcast.training.features import Features
 from handcast.training.recipes import Sampling
-from handcast.training.sources import Source
+from handcast.training.sources import Part, Picker
 
 # The fewest future frames that a window may have, where the episode is long enough to choose.
 _SHORTEST_FUTURE = 10
 _SIDE_WORDS = re.compile(r"left|right|clockwise|screw", re.IGNORECASE)
 
-# A data set, and the indices of the episodes to use from it.
-Part = tuple[Source, np.ndarray]
-
-
-def split(dataset: Source, share: float) -> tuple[Part, Part]:
-    """The episodes that show a hand, as a training and a validation part that share no recording."""
-    usable, keys = [], []
-    for index, episode in enumerate(dataset):
-        if episode.valid[1:].any():
-            usable.append(index)
-            keys.append(zlib.crc32(episode.labels.get("recording", episode.name or str(index)).encode()))
-    if not usable:
-        raise HandcastError(f"{dataset.path} has no episode with a hand after its first frame; give other data")
-    recordings = np.unique(keys)
-    held = np.isin(keys, recordings[: min(int(np.ceil(share * len(recordings))), len(recordings) - 1)])
-    return (dataset, np.array(usable)[~held]), (dataset, np.array(usable)[held])
-
 
 class Examples:
-    """Each data set is drawn from equally often. Within one, an episode's chance follows its length."""
-
     def __init__(
         self, parts: Sequence[Part], config: MotionConfig, sampling: Sampling, features: Features, augment: bool
     ) -> None:
-        self.parts = [(dataset, indices) for dataset, indices in parts if len(indices)]
+        self.picker = Picker(parts)
         self.config, self.sampling, self.features, self.augment = config, sampling, features, augment
-        self._ends = [dataset.lengths[indices].cumsum() for dataset, indices in self.parts]
         self._guided: set[tuple[int, int]] = set()
 
     def prepare(self) -> Seen:
         """Fill the feature cache, and report what the data holds."""
         seen, features = Seen(), self.features
-        keys = [(part, int(index)) for part, (_, indices) in enumerate(self.parts) for index in indices]
+        keys = self.picker.keys()
         for key in with_progress(np.random.default_rng(0).permutation(keys).tolist(), "features", len(keys)):
-            episode = self.parts[key[0]][0][key[1]]
+            episode = self.picker.episode(key)
             for text in filter(str.strip, [episode.text, *(span.text for span in episode.spans)]):
                 seen = replace(seen, text_width=len(features.text(text)))
             if episode.video is not None:
@@ -94,6 +74,9 @@ class Examples:
             other = self._window(rng, pictured=False, slowed=rng.choice([1.0, 0.05]))
             if other.future.valid.any(0).sum() == 1:
                 example = augmentation.with_partner(example, other)
+        moving = kept == len(past.valid) and past.valid[0].any() and np.ptp(past.camera, axis=0).max() > 1e-4
+        if self.augment and moving and rng.random() < sampling.calm:
+            example = augmentation.calmed(example, rng.random(2) ** 1.5)
         past = example.query.past
         hidden = np.arange(len(past.valid)) < len(past.valid) - kept
         camera = np.where(hidden[:, None, None], past.camera[-max(kept, 1)], past.camera)
@@ -105,17 +88,19 @@ class Examples:
         """A window with at least one hand in its future, in the frame of its last observed camera."""
         config, sampling = self.config, self.sampling
         for _ in range(1000):
-            part = int(rng.integers(len(self.parts)))
-            (dataset, indices), ends = self.parts[part], self._ends[part]
-            index = int(indices[np.searchsorted(ends, rng.integers(ends[-1]), side="right")])
-            episode = dataset[index]
+            key = self.picker.pick(rng)
+            episode = self.picker.episode(key)
             shown = pictured and episode.video is not None
             stride = self.features.stride(episode) if shown else 1
             now = stride * int(rng.integers(max(0, len(episode) - 1 - _SHORTEST_FUTURE) // stride + 1))
+            # Most windows have their whole history and nearly all their future, as those in use do.
+            first, last = config.history - 1, len(episode) - config.horizon + config.horizon // 6
+            if not shown and first < last and rng.random() < 0.7:
+                now = int(rng.integers(first, last))
             now = 0 if shown and rng.random() < sampling.first_frame else now
             varied = self.augment and not shown and rng.random() < 0.7
             fps = config.fps / slowed * (np.exp(rng.normal(0, sampling.speed)) if varied else 1)
-            example = Example.of(Query(Track.observed(episode, now, fps, config)), episode, now, fps, config)
+            example = Example.of(Query(Track.observed(episode, now, fps, config.history)), episode, now, fps, config)
             if example.future.valid.any():
                 break
         else:
@@ -130,7 +115,7 @@ class Examples:
             goal,
             example.point if rng.random() >= sampling.no_point else None,
         )
-        vlm = self.features.vlm(episode) if (part, index) in self._guided else None
+        vlm = self.features.vlm(episode) if key in self._guided else None
         example = replace(example, query=query, vlm=vlm)
         return self._augmented(example, episode, text, rng) if self.augment else example.in_camera()
 

@@ -1,16 +1,20 @@
 """The frozen encoders' features for training episodes, computed once and kept in the cache."""
 
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
+from math import isqrt
 
 import numpy as np
 from numpy import ndarray
 
 from handcast.data import Episode
 from handcast.data.cache import cached, video_key
+from handcast.media.images import Picture
 from handcast.models.encoders import ImageEncoder, TextEncoder, VisionLanguageEncoder
 from handcast.models.motion.batches import View
 from handcast.models.motion.config import MotionConfig
+from handcast.models.motion.pointer import colour_histograms
 
 
 class Features:
@@ -18,6 +22,7 @@ class Features:
 
     def __init__(self, config: MotionConfig, image_stride: int, device: str = "cpu") -> None:
         self._stride, self._fps = image_stride, config.fps
+        self._colours = config.pointer
         self._image = ImageEncoder(config.image_encoder, config.image_size, device)
         self._text = TextEncoder(config.text_encoder, device)
         self._vlm = VisionLanguageEncoder(config.vlm, device=device) if config.vlm else None
@@ -30,19 +35,27 @@ class Features:
     def view(self, episode: Episode, frame: int) -> View:
         assert episode.video is not None
         video, size = episode.video[:: self.stride(episode)], self._image.size
-
-        def compute() -> ndarray:
-            pictures = video.frames((size, size))
-            return np.concatenate([self._image(group) for group in iter(lambda: list(islice(pictures, 16)), [])])
-
-        features = cached((self._image, *video_key(video)), compute)
-        return View(features[frame // self.stride(episode)], episode.intrinsics, video.size)
+        features = self._pictures(video_key(video), lambda: video.frames((size, size)), frame // self.stride(episode))
+        return View(features, episode.intrinsics, video.size)
 
     def view_without_hands(self, episode: Episode) -> View:
         picture = episode.image_without_hands
         assert picture is not None
-        features = cached((self._image, picture), lambda: self._image([picture])[0])
+        features = self._pictures((picture,), lambda: iter([picture]), 0)
         return View(features, episode.intrinsics, episode.size or picture.shape[:2])
+
+    def _pictures(self, key: tuple[object, ...], pictures: Callable[[], Iterator[Picture]], index: int) -> ndarray:
+        def encode() -> ndarray:
+            remaining = pictures()
+            return np.concatenate([self._image(group) for group in iter(lambda: list(islice(remaining, 16)), [])])
+
+        features = cached((self._image, *key), encode)
+        features = features.reshape(-1, *features.shape[-2:])[index]
+        if not self._colours:
+            return features
+        side = isqrt(len(features) - 1)
+        colours = cached(("colours", side, *key), lambda: np.stack([colour_histograms(p, side) for p in pictures()]))
+        return np.hstack([features, colours[index]])
 
     def vlm(self, episode: Episode) -> ndarray:
         """One query a clip: its first picture and its sentence."""

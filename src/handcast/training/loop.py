@@ -7,7 +7,9 @@ optimiser and the step, and a run that is killed resumes to the weights of an un
 import math
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,12 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
+from handcast.data import Episode
 from handcast.errors import HandcastError
-from handcast.models.checkpoint import MODEL_FILE, Checkpoint
+from handcast.models.checkpoint import MODEL_FILE, Checkpoint, stream_tensors
 from handcast.progress import note, progress_bar
-from handcast.training.recipes import Recipe, Stage
+from handcast.training.recipes import Schedule, Stage
+from handcast.training.sources import Part
 
 STATE_FILE = "state.safetensors"
 _STATE = "training state"
@@ -33,11 +37,19 @@ class Task(nn.Module, ABC):
     network: nn.Module
 
     @abstractmethod
+    def slimmed(self, episode: Episode) -> Episode:
+        """An episode whose frames are in memory, without the pixels that training will not use."""
+
+    @abstractmethod
+    def prepare(self, training: Sequence[Part], held_out: Sequence[Part], fresh: bool) -> None:
+        """Fill the cache and make the network. Unless it is `fresh`, its weights are about to be restored."""
+
+    @abstractmethod
     def learner(self, stage: str) -> nn.Module:
         """The part that a stage trains; the rest is frozen."""
 
     @abstractmethod
-    def batch(self, seed: Sequence[int], rows: range) -> Any:
+    def batch(self, stage: str, seed: Sequence[int], rows: range) -> Any:
         """These rows of the training batch for a seed, on the network's device."""
 
     @abstractmethod
@@ -50,7 +62,7 @@ class Task(nn.Module, ABC):
 
 
 class Loop:
-    def __init__(self, task: Task, recipe: Recipe, folder: Path, accelerator: Accelerator) -> None:
+    def __init__(self, task: Task, recipe: Schedule, folder: Path, accelerator: Accelerator) -> None:
         self.task, self.accelerator = task.to(accelerator.device), accelerator
         self.recipe, self.folder = recipe, folder
 
@@ -62,8 +74,7 @@ class Loop:
                 self._train(index, stage, state if state and index == state.facts["stage"] else None)
                 # The next stage builds on the best of this one.
                 self.accelerator.wait_for_everyone()
-                best = Checkpoint.read(self.folder / MODEL_FILE, self.task.checkpoint(stage.name).facts["kind"])
-                self.task.network.load_state_dict(best.tensors)
+                self.task.network.load_state_dict(dict(stream_tensors(self.folder / MODEL_FILE)))
                 self.accelerator.wait_for_everyone()
 
     def _train(self, index: int, stage: Stage, state: Checkpoint | None) -> None:
@@ -84,7 +95,8 @@ class Loop:
                 # Dropout draws from torch's global generator, so that is the one to seed.
                 generator = torch.manual_seed(int(np.random.default_rng([*seed, rows[0], 1]).integers(2**63)))
                 learner.train()
-                losses = model(stage.name, task.batch(seed, rows), generator)
+                prepared.zero_grad()
+                losses = self._gradients(model, stage, seed, rows, generator)
                 loss = self._descend(losses, prepared, learner, stage, step)
                 bar.update(line, completed=step, description=f"{stage.name}  loss {loss:.3f}")
                 if log and (step % 10 == 0 or step == stage.steps):
@@ -99,10 +111,22 @@ class Loop:
         accelerator.free_memory()
         accelerator.unwrap_model(model, keep_fp32_wrapper=False)
 
+    def _gradients(
+        self, model: nn.Module, stage: Stage, seed: Sequence[int], rows: range, generator: torch.Generator
+    ) -> dict[str, Tensor]:
+        """Add up the gradients of this process's rows, `stage.at_once` at a time, and return their losses."""
+        size, totals = stage.at_once or len(rows), defaultdict[str, Tensor](lambda: torch.zeros(()))
+        for start in range(0, len(rows), size):
+            some = rows[start : start + size]
+            with self.accelerator.no_sync(model) if start + size < len(rows) else nullcontext():
+                losses = model(stage.name, self.task.batch(stage.name, seed, some), generator)
+                self.accelerator.backward(torch.stack(list(losses.values())).sum() * len(some) / len(rows))
+            for name, loss in losses.items():
+                totals[name] = totals[name] + loss.detach() * len(some) / len(rows)
+        return totals
+
     def _descend(self, losses: dict[str, Tensor], optimiser: Any, learner: nn.Module, stage: Stage, step: int) -> float:
         loss = torch.stack(list(losses.values())).sum()
-        optimiser.zero_grad()
-        self.accelerator.backward(loss)
         norm = self.accelerator.clip_grad_norm_(learner.parameters(), 1.0)
         # Under float16 the scaler skips a step whose gradients overflow, so only the loss tells.
         gradients_usable = self.accelerator.scaler is not None or norm.isfinite()

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError, with_config
 
@@ -11,6 +12,8 @@ from handcast.files import PathLike, require_file
 from handcast.models.encoders import PIXELS, WORDS
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.network import STAGES
+from handcast.models.world.config import STAGES as WORLD_STAGES
+from handcast.models.world.config import WAN, Tower, WorldConfig
 
 _STRICT = with_config(ConfigDict(extra="forbid"))
 
@@ -24,6 +27,8 @@ class Stage:
     batch: PositiveInt = 64
     learning_rate: PositiveFloat = 3e-4
     weight_decay: float = 0.05
+    # The most examples that a process takes through the network together; gradients add up over the rest.
+    at_once: PositiveInt | None = None
 
 
 @_STRICT
@@ -45,6 +50,8 @@ class Sampling:
     head_view: float = 0.3
     # Add the other hand from another window, for data that has one hand.
     partner: float = 0.25
+    # Shrink the hands' motion, in windows from a moving camera.
+    calm: float = 0.0
     # The spread of the viewpoint in degrees and metres, and of the logarithms of speed and size.
     turn: float = 8.0
     shift: float = 0.04
@@ -62,22 +69,66 @@ class Sampling:
 
 @_STRICT
 @dataclass(frozen=True)
-class Recipe:
-    model: MotionConfig
+class WorldSampling:
+    # The chance that the last stage hides an observed token.
+    masking: float = 0.2
+    # Chances for each example. Only a forecast goes without pictures.
+    no_text: float = 0.1
+    no_pictures: float = 0.0
+    first_frame: float = 0.0
+    # Windows start at the multiples of this. The VAE encodes each one before the first step.
+    stride: PositiveInt = 48
+    # Only so many examples of a batch take part in tasks that see or make a whole video.
+    video_rows: PositiveInt | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """What the training loop needs of any recipe."""
+
     stages: tuple[Stage, ...]
-    sampling: Sampling = Sampling()
     seed: NonNegativeInt = 0
     # The share of each data set that is held out, unless validation data is given.
     validation_share: float = 0.05
     validation_examples: PositiveInt = 512
     validate_every: PositiveInt = 500
 
-    def with_steps(self, steps: int) -> "Recipe":
+    def with_steps(self, steps: int) -> Self:
         if steps < 1:
             raise HandcastError(f"steps is {steps}; give 1 or more")
         return replace(self, stages=tuple(replace(stage, steps=steps) for stage in self.stages))
 
+    def _require_stages(self, *choices: tuple[str, ...]) -> None:
+        if tuple(stage.name for stage in self.stages) not in choices:
+            raise HandcastError(f"this recipe's stages must be {', '.join(choices[0])}, in that order")
 
+
+@_STRICT
+@dataclass(frozen=True)
+class Recipe(Schedule):
+    """For the motion model."""
+
+    model: MotionConfig
+    sampling: Sampling = Sampling()
+
+    def __post_init__(self) -> None:
+        self._require_stages(STAGES, STAGES[:-1])
+
+
+@_STRICT
+@dataclass(frozen=True)
+class WorldRecipe(Schedule):
+    model: WorldConfig
+    sampling: WorldSampling = WorldSampling()
+    # The hub id or folder of a Wan pipeline, whose transformer the video DiT starts as.
+    start_from: str | None = None
+    gradient_checkpointing: bool = False
+
+    def __post_init__(self) -> None:
+        self._require_stages(WORLD_STAGES)
+
+
+_CURRENT: dict[str, Any] = {"pointer": True, "compress_motion": True, "steer": True}
 _SMALL = MotionConfig(
     image_encoder="facebook/dinov2-small",
     image_size=168,
@@ -89,6 +140,7 @@ _SMALL = MotionConfig(
     codes=128,
     context_layers=2,
     flow_blocks=3,
+    **_CURRENT,
 )
 _TINY = MotionConfig(
     image_encoder=PIXELS,
@@ -100,34 +152,102 @@ _TINY = MotionConfig(
     levels=2,
     codes=16,
     flow_blocks=1,
+    **_CURRENT,
 )
-RECIPES = {
+_WORLD_SMALL = WorldConfig(
+    released=False,
+    encoders="sentence-transformers/all-MiniLM-L6-v2",
+    size=(64, 112),
+    latent_size=(32, 56),
+    latent_channels=12,
+    patch=8,
+    layers=2,
+    hint_layers=(0, 1),
+    video=Tower(64, 2, 192),
+    action=Tower(96, 3, 256),
+    time_features=32,
+    text_length=1,
+    steps=1,
+    action_steps=2,
+    guidance=1.0,
+)
+_WORLD_TINY = replace(
+    _WORLD_SMALL,
+    encoders=WORDS,
+    size=(32, 48),
+    latent_size=(16, 24),
+    hint_layers=(0,),
+    video=Tower(24, 2, 48),
+    action=Tower(24, 2, 48),
+    painter_width=8,
+)
+_COMPACT = WorldSampling(no_pictures=0.2, first_frame=0.4, stride=1, video_rows=4)
+RECIPES: dict[str, Recipe | WorldRecipe] = {
     "motion-tiny": Recipe(
-        _TINY, tuple(Stage(name, 100, 16, 3e-3) for name in STAGES), validation_examples=32, validate_every=50
+        _TINY, stages=tuple(Stage(name, 100, 16, 3e-3) for name in STAGES), validation_examples=32, validate_every=50
     ),
     "motion-small": Recipe(
         _SMALL,
-        (Stage("codebook", 800, 64, 2e-3), Stage("indexer", 4500, 64, 1.5e-3), Stage("flow", 2500, 64, 2e-3)),
-        Sampling(image_stride=30, vlm_clips=100),
+        stages=(Stage("codebook", 500, 48, 2e-3), Stage("indexer", 5500, 64, 2e-3), Stage("flow", 2500, 48, 2e-3)),
+        sampling=Sampling(
+            no_history=0.08,
+            no_image=0.3,
+            first_frame=0.5,
+            head_view=0.15,
+            partner=0.1,
+            calm=0.4,
+            image_stride=30,
+            vlm_clips=100,
+        ),
     ),
     "motion-paper": Recipe(
-        MotionConfig(),
-        tuple(Stage(name, 100_000, 128) for name in STAGES),
-        Sampling(vlm_clips=1_000_000),
+        MotionConfig(**_CURRENT),
+        stages=tuple(Stage(name, 100_000, 128) for name in STAGES),
+        sampling=Sampling(vlm_clips=1_000_000),
         validation_examples=4096,
+        validate_every=2000,
+    ),
+    "world-tiny": WorldRecipe(
+        _WORLD_TINY,
+        _COMPACT,
+        stages=tuple(Stage(name, 50, 4, 3e-3) for name in WORLD_STAGES),
+        validation_examples=4,
+        validate_every=25,
+    ),
+    "world-small": WorldRecipe(
+        _WORLD_SMALL,
+        _COMPACT,
+        stages=(
+            Stage("video", 900, 4, 3e-3, 0.01),
+            Stage("action", 900, 4, 1e-3, 0.01),
+            Stage("joint", 3000, 32, 2e-3, 0.01),
+        ),
+        validation_examples=256,
+    ),
+    "world-paper": WorldRecipe(
+        WorldConfig(),
+        start_from=WAN,
+        gradient_checkpointing=True,
+        stages=tuple(
+            Stage(name, 20_000, 16, rate, 0.01, at_once=1)
+            for name, rate in zip(WORLD_STAGES, (1e-4, 1e-4, 2e-5), strict=True)
+        ),
+        validation_examples=64,
         validate_every=2000,
     ),
 }
 
 
-def find_recipe(name: PathLike) -> Recipe:
+def find_recipe(name: PathLike) -> Recipe | WorldRecipe:
     """A recipe by name, or from a JSON file such as a run's `recipe.json`."""
     if name in RECIPES:
         return RECIPES[str(name)]
     if Path(name).suffix.lower() != ".json":
         raise HandcastError(f"there is no recipe {name}; give a JSON file or one of: {', '.join(RECIPES)}")
     try:
-        return TypeAdapter(Recipe).validate_python(json.loads(require_file(name).read_bytes()))
+        document = json.loads(require_file(name).read_bytes())
+        first = TypeAdapter(Schedule).validate_python(document).stages[:1]
+        return TypeAdapter(WorldRecipe if first and first[0].name in WORLD_STAGES else Recipe).validate_python(document)
     except ValidationError as error:
         fault = error.errors()[0]
         raise HandcastError(f"{name}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error

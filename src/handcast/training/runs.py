@@ -10,13 +10,13 @@ from handcast.errors import HandcastError
 from handcast.files import atomic, exclusively, require_unused
 from handcast.models.checkpoint import MODEL_FILE
 from handcast.training.loop import STATE_FILE
-from handcast.training.recipes import Recipe
+from handcast.training.recipes import Schedule, find_recipe
 from handcast.training.sources import Source
 
 
 @contextmanager
 def claim_run(
-    folder: Path, recipe: Recipe, data: Sequence[Source], validation: Sequence[Source], resume: bool
+    folder: Path, recipe: Schedule, data: Sequence[Source], validation: Sequence[Source], resume: bool
 ) -> Iterator[None]:
     """Start a run folder or, with `resume`, carry on in one. No other run can use it meanwhile."""
     files = {
@@ -36,10 +36,13 @@ def claim_run(
             raise HandcastError(f"{folder} has lost its {STATE_FILE}, so it cannot resume; choose another --out")
         if not started:
             _write(folder, files)
-        for name, contents in files.items():
-            if json.loads((folder / name).read_bytes()) != contents:
-                what = "recipe, steps or seed" if name == "recipe.json" else "data"
-                raise HandcastError(f"{folder} was started with other {what}; use the same, or choose another --out")
+        # The recipe is compared as parsed, so that a field which was added since takes its default.
+        same = {
+            "recipe, steps or seed": find_recipe(folder / "recipe.json") == recipe,
+            "data": json.loads((folder / "data.json").read_bytes()) == files["data.json"],
+        }
+        for what in (what for what, matches in same.items() if not matches):
+            raise HandcastError(f"{folder} was started with other {what}; use the same, or choose another --out")
         yield
 
 

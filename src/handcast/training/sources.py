@@ -2,19 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from handcast.data import Dataset, Episode
 from handcast.data.records import to_record
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.media.video import ArrayVideo
-from handcast.training.features import Features
 
 One = Dataset | PathLike | Iterable[Episode]
 Data = One | Sequence[One]
@@ -22,19 +22,17 @@ MOST_IN_MEMORY = 50_000
 
 
 class Episodes(list[Episode]):
-    """Episodes in memory, with what training asks of a `Dataset`. Only pictures that it encodes are kept."""
+    """Episodes in memory, with what training asks of a `Dataset`. `slimmed` drops the pixels that it will not use."""
 
     path = "the list of episodes"
 
-    def __init__(self, episodes: Iterable[Episode], features: Features) -> None:
+    def __init__(self, episodes: Iterable[Episode], slimmed: Callable[[Episode], Episode]) -> None:
         digest = hashlib.sha256()
         for episode in episodes:
             if len(self) == MOST_IN_MEMORY:
                 raise HandcastError(f"over {MOST_IN_MEMORY} episodes were given; write them with Dataset.write")
             if isinstance(episode.video, ArrayVideo):
-                stride = features.stride(episode)
-                kept = np.stack(list(episode.video[::stride]))
-                episode = replace(episode, video=ArrayVideo(kept, np.arange(len(episode)) // stride))
+                episode = slimmed(episode)
             values, arrays = to_record(episode)
             for part in (repr(values).encode(), *(array.tobytes() for array in arrays.values())):
                 digest.update(part)
@@ -43,18 +41,53 @@ class Episodes(list[Episode]):
 
 
 Source = Dataset | Episodes
+# A data set, and the indices of the episodes to use from it.
+Part = tuple[Source, np.ndarray]
 
 
-def open_sources(data: Data, features: Features) -> list[Source]:
+class Picker:
+    """Each data set is drawn from equally often. Within one, an episode's chance follows its length."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = [(dataset, indices) for dataset, indices in parts if len(indices)]
+        self._ends = [dataset.lengths[indices].cumsum() for dataset, indices in self._parts]
+
+    def keys(self) -> list[tuple[int, int]]:
+        return [(part, int(index)) for part, (_, indices) in enumerate(self._parts) for index in indices]
+
+    def pick(self, rng: Generator) -> tuple[int, int]:
+        part = int(rng.integers(len(self._parts)))
+        ends = self._ends[part]
+        return part, int(self._parts[part][1][np.searchsorted(ends, rng.integers(ends[-1]), side="right")])
+
+    def episode(self, key: Sequence[int]) -> Episode:
+        return self._parts[key[0]][0][key[1]]
+
+
+def open_sources(data: Data, slimmed: Callable[[Episode], Episode]) -> list[Source]:
     if isinstance(data, Dataset):
         return [data]
     if isinstance(data, str | os.PathLike):
         return [Dataset(data)]
     if isinstance(data, Episode):
-        return [Episodes([data], features)]
+        return [Episodes([data], slimmed)]
     items: Iterator[Any] = iter(data)
     if (first := next(items, None)) is None:
         return []
     if isinstance(first, Episode):
-        return [Episodes(chain([first], items), features)]
-    return [source for item in chain([first], items) for source in open_sources(item, features)]
+        return [Episodes(chain([first], items), slimmed)]
+    return [source for item in chain([first], items) for source in open_sources(item, slimmed)]
+
+
+def split(dataset: Source, share: float) -> tuple[Part, Part]:
+    """The episodes that show a hand, as a training and a validation part that share no recording."""
+    usable, keys = [], []
+    for index, episode in enumerate(dataset):
+        if episode.valid[1:].any():
+            usable.append(index)
+            keys.append(zlib.crc32(episode.labels.get("recording", episode.name or str(index)).encode()))
+    if not usable:
+        raise HandcastError(f"{dataset.path} has no episode with a hand after its first frame; give other data")
+    recordings = np.unique(keys)
+    held = np.isin(keys, recordings[: min(int(np.ceil(share * len(recordings))), len(recordings) - 1)])
+    return (dataset, np.array(usable)[~held]), (dataset, np.array(usable)[held])

@@ -20,13 +20,13 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
     """
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import comparison_frames
-    from handcast.models import load
+    from handcast.models.loading import load_motion
     from handcast.simulation.episodes import Simulator
 
     names = (Path("handcast-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     out = out or next(path for path in names if not path.exists())
     with atomic_outputs(out, FORECAST_FILES, overwrite) as draft:
-        forecaster, episode = load(model), Simulator(_SEED).episode(scene)
+        forecaster, episode = load_motion(model), Simulator(_SEED).episode(scene)
         note(f'simulated scene {scene}: "{episode.text}"')
         prediction = forecaster.predict(episode[:1], samples=5, horizon=min(_HORIZON, len(episode) - 1))
         # The same scene with more pixels, for people to look at.

@@ -50,13 +50,13 @@ def main(
     from handcast.cli.inputs import open_input, world_point
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import forecast_frames
-    from handcast.models import load
+    from handcast.models.loading import load_motion
 
     with atomic_outputs(out, FORECAST_FILES, overwrite) as draft:
         recording, now = open_input(input, at, horizon or 60, fov, crop, hand_length, networks)
         past = recording[: now + 1]
         target = world_point(past, point, crop) if point else None
-        forecaster = load(model, decoder=decoder)
+        forecaster = load_motion(model, decoder)
         prediction = forecaster.predict(
             past,
             text=text,

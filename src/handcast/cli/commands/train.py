@@ -15,7 +15,7 @@ def main(
     """Train a model.
 
     Args:
-        recipe: motion-tiny, motion-small, motion-paper, or a JSON file such as a run's recipe.json.
+        recipe: motion- or world-, then tiny, small or paper; or a JSON file such as a run's recipe.json.
         data: Data sets to train on, each drawn from equally often.
         out: The run's folder.
         steps: Steps in each stage, in place of the recipe's.

@@ -1,9 +1,9 @@
 """What the networks take: observations and futures, batched, in the frame of the last observed camera."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from math import isqrt
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,28 +14,11 @@ from torch import Tensor
 from handcast.data import Episode
 from handcast.geometry import invert, resize_intrinsics, transform_points, unproject
 from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
+from handcast.models.batching import Track, map_tensors, stacked
 from handcast.models.motion.config import MotionConfig
 
-T = TypeVar("T")
 # Which hands take part, as classes.
 HAND_CHOICES = {"left": (True, False), "right": (False, True), "both": (True, True)}
-
-
-class Track(NamedTuple):
-    """Hands and a camera over some frames."""
-
-    joints: Float[ndarray, "T 2 21 3"]
-    valid: Bool[ndarray, "T 2"]
-    camera: Float[ndarray, "T 4 4"]
-
-    @staticmethod
-    def observed(episode: Episode, now: int, fps: float, config: MotionConfig) -> "Track":
-        """The history that a model may see at frame `now`, read at `fps`."""
-        past = episode.around(now, range(1 - config.history, 1), fps)
-        return Track(*past.observed, past.T_world_camera)
-
-    def moved(self, T: Float[ndarray, "4 4"]) -> "Track":
-        return Track(transform_points(T, self.joints), self.valid, T @ self.camera)
 
 
 class View(NamedTuple):
@@ -98,6 +81,11 @@ class Views:
         features = Sparse.of([view and view.features for view in views])
         return Views(features, stacked([view.rays() for view in views if view])) if features else None
 
+    def patches_from(self, direction: Float[Tensor, "n 1 2"]) -> Float[Tensor, "n patches"]:
+        """The squared distance of each patch from a ray, in patches."""
+        pitch = (self.rays[:, -1:] - self.rays[:, :1]) / (self.rays.shape[1] ** 0.5 - 1)
+        return ((self.rays - direction) / pitch).square().sum(-1)
+
 
 @dataclass(frozen=True)
 class Tracks:
@@ -150,7 +138,7 @@ class Example:
         recorded = now + np.array(frames) * episode.fps / fps < len(episode) - 0.9
         return Example(
             query,
-            Track(future.joints, future.valid, future.T_world_camera),
+            Track.of(future),
             recorded[:, None] & [episode.camera_translation_known, True],
             future.contacts_for(config.hand_model),
             episode.point_after(now),
@@ -171,6 +159,18 @@ class Batch:
     # Padded with zeros to the longest.
     vlm: Sparse | None
 
+    def first(self, rows: int) -> "Batch":
+        """The futures of the first rows. The observation stays whole."""
+
+        def cut(sparse: Sparse | None) -> Sparse | None:
+            count = 0 if sparse is None else int(sparse.present[:rows].sum())
+            return Sparse(sparse.present[:rows], sparse.values[:count]) if sparse and count else None
+
+        future = map_tensors(self.future, lambda tensor: tensor[:rows])
+        return Batch(
+            self.observation, future, self.camera_known[:rows], cut(self.contacts), cut(self.point), cut(self.vlm)
+        )
+
     @staticmethod
     def of(examples: Sequence[Example]) -> "Batch":
         longest = max(0 if e.vlm is None else len(e.vlm) for e in examples)
@@ -184,21 +184,6 @@ class Batch:
                 [e.vlm if e.vlm is None else np.pad(e.vlm, ((0, longest - len(e.vlm)), (0, 0))) for e in examples]
             ),
         )
-
-
-def stacked(arrays: Sequence[ndarray]) -> Tensor:
-    """One tensor: boolean if the arrays are, else float32."""
-    tensor = torch.from_numpy(np.stack(arrays))
-    return tensor if tensor.dtype == torch.bool else tensor.float()
-
-
-def map_tensors(batch: T, function: Callable[[Tensor], Any]) -> T:
-    """Apply a function to every tensor in nested dataclasses."""
-    if isinstance(batch, Tensor):
-        return function(batch)
-    if not is_dataclass(batch) or isinstance(batch, type):
-        return batch
-    return replace(batch, **{f.name: map_tensors(getattr(batch, f.name), function) for f in fields(batch)})
 
 
 def _moved(T: ndarray, point: ndarray | None) -> ndarray | None:

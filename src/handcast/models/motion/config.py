@@ -50,6 +50,13 @@ class MotionConfig:
     plans: PositiveInt = 4
     flow_blocks: PositiveInt = 4
 
+    # Read pictures with the pointer, and not with attention maps.
+    pointer: bool = False
+    # Give the observed motion on a scale that is logarithmic past a few millimetres.
+    compress_motion: bool = False
+    # Make a decoded hand follow its plan, pass through a given point, and keep within a hand's joint limits.
+    steer: bool = False
+
     steps: PositiveInt = 1
     # These two scale the randomness of every sample but the first.
     code_temperature: float = 0.5

@@ -48,8 +48,8 @@ class Indexer(nn.Module):
         self.register_buffer("choices", torch.tensor(list(HAND_CHOICES.values())), persistent=False)
 
     def context(self, observation: Observation, anchor: Anchor) -> Tokens:
-        tokens, location = self.inputs(observation, anchor)
-        return Tokens(self.encoder(tokens), location)
+        tokens, reading = self.inputs(observation, anchor)
+        return Tokens(self.encoder(tokens), reading)
 
     def hand_logits(self, context: Tensor) -> Float[Tensor, "batch 3"]:
         """Over `HAND_CHOICES`."""

@@ -11,6 +11,7 @@ from handcast.hands.skeleton import KEY_JOINTS
 from handcast.models.motion.batches import Observation, Sparse, Views
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.layers import mlp
+from handcast.models.motion.pointer import Pointer, Reading
 from handcast.models.motion.trajectory import HAND, Anchor, hands_of, palms
 
 # The left hand, the right hand, the camera, the point, the text, and two each for the image and the goal.
@@ -19,8 +20,8 @@ TOKENS = 9
 
 class Tokens(NamedTuple):
     tokens: Float[Tensor, "batch 9 width"]
-    # For rows with an image: a logit for each patch holding the contact point.
-    location: Float[Tensor, "n patches"] | None
+    # For the rows with an image.
+    reading: Reading | None
 
 
 class PatchReader(nn.Module):
@@ -39,7 +40,7 @@ class PatchReader(nn.Module):
         self.logits = nn.Linear(width, maps)
         self.found = mlp(maps * (width + 2), width, width)
 
-    def forward(self, views: Views, text: Tensor, point: Float[Tensor, "n 4"]) -> tuple[Tensor, Tensor]:
+    def forward(self, views: Views, text: Tensor, point: Float[Tensor, "n 4"]) -> Reading:
         features, rays = views.features.values, views.rays
         features = nn.functional.rms_norm(features, features.shape[-1:])
         offsets = rays - (point[:, :2] / point[:, 2:3].clamp_min(0.05))[:, None]
@@ -49,13 +50,13 @@ class PatchReader(nn.Module):
         patches = nn.functional.gelu(self.patch(features[:, 1:]) * (1 + scale) + shift + self.place(place))
         logits = 4 * self.logits(patches).mT
         found = logits.softmax(-1) @ torch.cat([patches, 4 * rays], -1)
-        return torch.stack([self.pooled(features[:, 0]), self.found(found.flatten(1))], 1), logits[:, 0]
+        return Reading(torch.stack([self.pooled(features[:, 0]), self.found(found.flatten(1))], 1), logits[:, 0])
 
 
 class InputEncoder(nn.Module):
     def __init__(self, config: MotionConfig) -> None:
         super().__init__()
-        width, seen = config.width, config.seen
+        width, seen, self.config = config.width, config.seen, config
         # Each frame gives the key joints' offsets and velocities, and a flag. Then the pose and the point.
         per_hand = config.history * (6 * len(KEY_JOINTS) + 1) + HAND + 4
         self.hand = nn.Sequential(mlp(per_hand, 4 * width, 2 * width, config.dropout), nn.GELU())
@@ -63,32 +64,39 @@ class InputEncoder(nn.Module):
         self.camera = mlp(config.history * 12, width, width, config.dropout) if seen.camera_motion else None
         self.point = mlp(4, width, width)
         self.text = mlp(seen.text_width, width, width, config.dropout) if seen.text_width else None
-        self.picture = PatchReader(config) if seen.image_width else None
+        self.picture = (Pointer if config.pointer else PatchReader)(config) if seen.image_width else None
         self.kinds = nn.Parameter(0.1 * torch.randn(TOKENS, width))
 
     def forward(self, observation: Observation, anchor: Anchor) -> Tokens:
         # Inputs have fixed physical scales: a statistic from still cameras would blow up a moving one.
         past, blank = observation.past, anchor.state.new_zeros(len(anchor.state), self.kinds.shape[1])
-        point = _or(observation.point, lambda p: nn.functional.pad(p, (0, 1), value=1), blank[:, :4])
-        hands = self.hand(self._hand_features(observation, anchor, point))
+        point = given_points(observation)
         camera = text = blank
         if self.camera:
             camera = self.camera(10 * (past.camera - torch.eye(4).to(blank))[..., :3, :].flatten(1))
         if self.text:
             text = _or(observation.text, self.text, blank)
-        tokens = [side(hand) for side, hand in zip(self.sides, hands.unbind(1), strict=True)]
-        tokens += [camera, self.point(point * point.new_tensor([4, 4, 4, 1])), text]
-        locations = []
+        words = text
+        if self.config.pointer:
+            words = _or(
+                observation.text, lambda raw: raw, blank.new_zeros(len(blank), max(1, self.config.seen.text_width))
+            )
+        pictures, readings, aim = [], [], point
         for views in (observation.image, observation.goal):
             if self.picture and views:
-                rows = views.features.present
-                read, location = self.picture(views, text[rows], point[rows])
-                tokens += views.features.spread(read).unbind(1)
-                locations.append(location)
+                readings.append(self.picture(views, words[views.features.present], point[views.features.present]))
+                pictures += views.features.spread(readings[-1].tokens).unbind(1)
             else:
-                tokens += [blank, blank]
-                locations.append(None)
-        return Tokens(torch.stack(tokens, 1) + self.kinds, locations[0])
+                readings.append(None)
+                pictures += [blank, blank]
+        if observation.image and readings[0] and readings[0].guess is not None:
+            # A guess stands in for a point that is not given, and is marked by the sign of its last value.
+            guess = observation.image.features.spread(readings[0].guess * point.new_tensor([1, 1, 1, -1]))
+            aim = point.where(point[:, 3:] > 0, guess)
+        hands = self.hand(self._hand_features(observation, anchor, aim))
+        tokens = [side(hand) for side, hand in zip(self.sides, hands.unbind(1), strict=True)]
+        aim = torch.cat([4 * aim[:, :3] * aim[:, 3:].abs(), aim[:, 3:]], -1)
+        return Tokens(torch.stack([*tokens, camera, self.point(aim), text, *pictures], 1) + self.kinds, readings[0])
 
     def _hand_features(self, observation: Observation, anchor: Anchor, point: Tensor) -> Tensor:
         past, seen = observation.past, anchor.seen[..., None]
@@ -96,12 +104,20 @@ class InputEncoder(nn.Module):
         pose = hands_of(anchor.state)
         offsets = (joints - pose[:, :, None, None, :3]).flatten(-2) * valid
         velocities = offsets.diff(dim=2, prepend=offsets[:, :, :1]) * (valid & valid.roll(1, 2))
-        frames = torch.cat([10 * offsets, 100 * velocities, valid], -1).flatten(-2)
+        motion = torch.cat([10 * offsets, 100 * velocities], -1)
+        motion = torch.asinh(3 * motion) / 2 if self.config.compress_motion else motion
+        frames = torch.cat([motion, valid], -1).flatten(-2)
         position = 5 * (pose[..., :3] - pose.new_tensor([0, 0, 0.5]))
         fingers = pose[..., 9:] - pose.new_tensor([1, 0, 0, 0, 1, 0]).repeat(15)
         given = point[:, None, 3:].expand(-1, 2, -1)
-        to_point = 10 * (point[:, None, :3] - palms(anchor.state)) * given
+        to_point = 10 * (point[:, None, :3] - palms(anchor.state)) * given.abs()
         return torch.cat([frames, position, 2 * pose[..., 3:9], fingers, to_point, given], -1) * seen
+
+
+def given_points(observation: Observation) -> Float[Tensor, "batch 4"]:
+    """Each row's point and a 1, or zeros."""
+    none = observation.past.camera.new_zeros(len(observation.past.camera), 4)
+    return _or(observation.point, lambda point: nn.functional.pad(point, (0, 1), value=1), none)
 
 
 def _or(sparse: Sparse | None, encode: Callable[[Tensor], Tensor], blank: Tensor) -> Tensor:

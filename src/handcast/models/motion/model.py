@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from numbers import Integral
+from math import isqrt
 from typing import Any, get_args, overload
 
 import numpy as np
@@ -17,12 +17,14 @@ from handcast.files import PathLike
 from handcast.geometry import invert, transform_points
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media.images import Picture, as_picture
+from handcast.models.batching import Track, map_tensors
 from handcast.models.encoders import ImageEncoder, TextEncoder
-from handcast.models.motion.batches import HAND_CHOICES, Observation, Query, Track, View, map_tensors
+from handcast.models.motion.batches import HAND_CHOICES, Observation, Query, View
 from handcast.models.motion.config import Decoder
 from handcast.models.motion.network import STAGES, Draws, MotionNetwork
+from handcast.models.motion.pointer import colour_histograms
+from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
 
-MOST_SAMPLES, MOST_STEPS, LONGEST_HORIZON, MOST_FRAMES = 1000, 1000, 3000, 100_000
 # Metres from the camera. A point further off is taken for a slip of units.
 FURTHEST_POINT = 10.0
 _ROWS_AT_ONCE = 256
@@ -88,29 +90,28 @@ class MotionModel:
 
         With a list of episodes, `text`, `point` and `goal` may each be a list too.
         """
-        horizon = _count("horizon", self.config.horizon if horizon is None else horizon, 1, LONGEST_HORIZON)
-        steps = _count("steps", self.config.steps if steps is None else steps, 1, MOST_STEPS)
-        samples, seed = _count("samples", samples, 1, MOST_SAMPLES), _count("seed", seed, 0, 2**64 - 1)
-        _count("samples × horizon", samples * horizon, 1, MOST_FRAMES)
+        horizon, samples, steps, seed = checked_counts(
+            self.config.horizon if horizon is None else horizon,
+            samples,
+            self.config.steps if steps is None else steps,
+            seed,
+        )
         if hand is not None and hand not in HAND_CHOICES:
             raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
         episode = Episode.without_hands() if episode is None else episode
-        episodes = [episode] if isinstance(episode, Episode) else list(episode)
-        if not all(isinstance(item, Episode) for item in episodes):
-            raise HandcastError("predict takes an episode or a list of them; open a file with handcast.read")
+        episodes = as_episodes(episode)
         one_point = point is None or all(np.isscalar(value) for value in point)  # type: ignore[union-attr]
         options = zip(
             episodes,
-            _each("text", text, episodes, isinstance(text, str | None)),
-            _each("point", point, episodes, one_point),
-            _each("goal", goal, episodes, not isinstance(goal, list | tuple)),
+            one_each("text", text, episodes, isinstance(text, str | None)),
+            one_each("point", point, episodes, one_point),
+            one_each("goal", goal, episodes, not isinstance(goal, list | tuple)),
             strict=True,
         )
         lasts, queries = [], []
         for past, sentence, target, picture in options:
-            sentence = past.text_at(len(past) - 1) if sentence is None else sentence
-            lasts.append(_as_observed(past[-1:], sentence))
-            queries.append(self._query(past, sentence, target, picture))
+            lasts.append(last_observed(past, sentence))
+            queries.append(self._query(past, lasts[-1].text, target, picture))
 
         predictions, size = [], max(1, _ROWS_AT_ONCE // samples)
         for start in range(0, len(queries), size):
@@ -143,10 +144,13 @@ class MotionModel:
 
         def view(picture: Picture) -> View:
             same_camera = past.size is None or past.size == picture.shape[:2]
-            return View(self._image_encoder([picture])[0], past.intrinsics if same_camera else None, picture.shape[:2])
+            features = self._image_encoder([picture])[0]
+            if config.pointer:
+                features = np.hstack([features, colour_histograms(picture, isqrt(len(features) - 1))])
+            return View(features, past.intrinsics if same_camera else None, picture.shape[:2])
 
         return Query(
-            Track.observed(past, len(past) - 1, config.fps, config),
+            Track.observed(past, len(past) - 1, config.fps, config.history),
             text=self._encode_text(text) if seen.text_width and text.strip() else None,
             image=view(past.video[-1]) if seen.image_width and past.video is not None else None,
             goal=None if goal is None else view(as_picture(goal)),
@@ -181,7 +185,7 @@ class MotionModel:
                     queries[row] = _continued(query, track)
         return [
             _Future(
-                Track(*map(np.concatenate, zip(*(piece.track for piece in row), strict=True))),
+                Track.joined([piece.track for piece in row]),
                 np.concatenate([piece.contacts for piece in row]),
                 np.concatenate([piece.wrist_rotations for piece in row]),
             )
@@ -196,15 +200,9 @@ class MotionModel:
         return Prediction(joints, valid, contacts, camera, rotations, self.config.fps, last, self.config.hand_model)
 
 
-def _as_observed(last: Episode, text: str) -> Episode:
-    """The frame as the model saw it, without what a tracker learned from later ones."""
-    joints, valid = last.observed
-    return replace(last, joints=joints, valid=valid, causal_joints=None, text=text)
-
-
 def _continued(query: Query, future: Track) -> Query:
     """The query for the next chunk. The picture is out of date by then, and so is a point once reached."""
-    past = Track(*(np.concatenate([a, b])[-len(a) :] for a, b in zip(query.past, future, strict=True)))
+    past = Track.joined([query.past, future]).at(slice(-len(query.past.valid), None))
     point = query.point
     if point is not None:
         tips = future.joints[future.valid][:, FINGERTIPS].mean(1)
@@ -220,15 +218,3 @@ def _checked_point(point: ArrayLike, past: Episode) -> ndarray:
     if distance > FURTHEST_POINT:
         raise HandcastError(f"the point is {distance:.0f} m from the camera; give it in metres, within reach")
     return point
-
-
-def _count(name: str, value: object, least: int, most: int) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise HandcastError(f"{name} is {value}; give a whole number from {least} to {most}")
-    return int(value)
-
-
-def _each(name: str, value: Any, episodes: Sequence[Episode], shared: bool) -> Sequence[Any]:
-    if not shared and len(value) != len(episodes):
-        raise HandcastError(f"{name} has {len(value)} items for {len(episodes)} episodes; give one, or one each")
-    return [value] * len(episodes) if shared else value

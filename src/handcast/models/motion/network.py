@@ -1,7 +1,7 @@
 """The three networks together: how they sample, and how they are saved."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,14 +13,17 @@ from torch import Tensor, nn
 
 from handcast.errors import HandcastError
 from handcast.models import flow
+from handcast.models.batching import map_tensors
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import HAND_CHOICES, Batch, Observation, map_tensors
+from handcast.models.motion.batches import HAND_CHOICES, Batch, Observation
 from handcast.models.motion.codebook import Codebook
 from handcast.models.motion.config import Decoder, MotionConfig
 from handcast.models.motion.dit import Conditions, FlowDecoder
 from handcast.models.motion.indexer import Indexer
+from handcast.models.motion.inputs import given_points
 from handcast.models.motion.layers import Decoded
 from handcast.models.motion.quantiser import gumbel
+from handcast.models.motion.steering import toward_point
 from handcast.models.motion.trajectory import STATE, TrajectorySpace, unpack
 
 STAGES = ("codebook", "indexer", "flow")
@@ -102,12 +105,20 @@ class MotionNetwork(nn.Module):
             given = Conditions(latents, context, path, anchor.state, active)
             decoded, heads = self._integrate(given, draws.noise, steps), self.flow.heads
 
-        state, shape = self.space.decode(anchor, decoded.motion, decoded.shape, active)
+        steer, hand = self.config.steer and decoder == "flow", self.space.hand
+        if steer:
+            # A hand that is unseen and takes no part is still best put where it would be if it did.
+            both = self.indexer.plans(context, torch.full_like(hands, list(HAND_CHOICES).index("both"))).paths[:, 0]
+            path = path.where((active | anchor.seen)[:, None, :, None], both)
+        state, shape = self.space.decode(anchor, decoded.motion, decoded.shape, active, path if steer else None)
         pose, camera = unpack(state)
+        joints = hand.joints(shape[:, None], replace(pose, fingers=hand.limited(pose.fingers)) if steer else pose)
+        if steer and observation.point:
+            joints = joints + toward_point(joints, active, given_points(observation)[rows])
         contacts = state.new_zeros(*state.shape[:2], 2, self.space.hand.vertex_count)
         if self.config.seen.contacts:
             contacts = heads.contacts(decoded.features)[0].sigmoid() * active[:, None, :, None]
-        return Samples(self.space.hand.joints(shape[:, None], pose), pose.rotation, camera, contacts, active, hands)
+        return Samples(joints, pose.rotation, camera, contacts, active, hands)
 
     def true_codes(self, batch: Batch, generator: torch.Generator) -> Int[Tensor, "frames levels"]:
         """The codes that the codebook gives a batch's futures, in the frames that have a hand."""

@@ -8,21 +8,26 @@ from torch.nn import functional as F
 
 from handcast.hands.model import HandPose
 from handcast.models import flow
-from handcast.models.motion.batches import Batch, Sparse, Views, map_tensors
+from handcast.models.batching import map_tensors
+from handcast.models.motion.batches import Batch, Sparse, Views
 from handcast.models.motion.dit import Conditions
 from handcast.models.motion.indexer import Plans
 from handcast.models.motion.layers import Decoded, Heads
 from handcast.models.motion.network import MotionNetwork
+from handcast.models.motion.pointer import Reading
 from handcast.models.motion.quantiser import gumbel
 from handcast.models.motion.trajectory import CAMERA, Anchor, Target, palms, unpack
 
 Losses = dict[str, Tensor]
 
 COMMITMENT, CONTACT, CONTACT_POSITIVE, SHAPE = 0.02, 0.1, 5.0, 0.1
+# The weight of the flow decoder's contacts overlapping the true ones, as a soft F1.
+OVERLAP = 0.2
 # The share of the flow decoder's examples that get the true codes, and not the indexer's.
 TRUE_CODES = 0.15
 # Plans that are not the nearest still get this much of the loss, so that none strays for good.
 _RELAXATION = 0.02
+_CODED_ROWS = 16
 
 
 def codebook_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
@@ -45,24 +50,27 @@ def codebook_losses(network: MotionNetwork, batch: Batch, generator: torch.Gener
 
 def indexer_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
     anchor, target = _prepare(network, batch)
-    with torch.no_grad():
-        codes = network.codebook.encode(batch, target, generator).codes
     indexer, hands = network.indexer, _true_hands(batch)
-    context, location = indexer.context(batch.observation, anchor)
+    context, reading = indexer.context(batch.observation, anchor)
     plans = indexer.plans(context, hands)
     errors = _plan_errors(plans, anchor, target, batch)
     nearest = errors[:, 1:].argmin(-1)
-    logits = indexer.codes(context, hands, _teaching_path(plans, nearest, generator).detach())
+    # The codes are most of the work and the plans most of the error, so a few rows serve for the codes.
+    few = max(_CODED_ROWS, len(hands) // 4)
+    with torch.no_grad():
+        codes = network.codebook.encode(batch.first(few), map_tensors(target, lambda t: t[:few]), generator).codes
+    logits = indexer.codes(context[:few], hands[:few], _teaching_path(plans, nearest, generator)[:few].detach())
     code_loss = F.cross_entropy(logits.flatten(0, 2), codes.flatten(), reduction="none").view_as(codes)
     losses = {
-        "codes": 0.2 * _mean(code_loss, batch.future.valid.any(-1, keepdim=True)),
+        "codes": 0.1 * _mean(code_loss, batch.future.valid[:few].any(-1, keepdim=True)),
         "hands": 0.2 * F.cross_entropy(indexer.hand_logits(context), hands),
         "best guess": 10 * errors[:, 0].mean(),
-        "nearest plan": 10 * (errors[:, 1:].amin(-1) + _RELAXATION * errors[:, 1:].mean(-1)).mean(),
+        # The best guess competes too, so the alternatives are not spent on what it covers.
+        "nearest plan": 10 * (errors.amin(-1) + _RELAXATION * errors[:, 1:].mean(-1)).mean(),
         "plan choice": 0.05 * F.cross_entropy(plans.logits, nearest),
     }
-    if location is not None and batch.observation.image and batch.point:
-        losses["location"] = 0.2 * _location_loss(location, batch.observation.image, batch.point)
+    if reading and batch.observation.image and batch.point:
+        losses |= _location_losses(reading, batch.observation.image, batch.point)
     return losses
 
 
@@ -90,7 +98,7 @@ def flow_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator
     decoded = network.flow(problem.x, problem.t, problem.d, given)
     predicted = flow.velocity_toward(decoded.motion, problem.x, problem.t)
     losses = {"velocity": flow.flow_loss(predicted, problem, target.weights)}
-    return losses | _shape_and_contacts(network.flow.heads, decoded, batch, target)
+    return losses | _shape_and_contacts(network.flow.heads, decoded, batch, target, OVERLAP)
 
 
 OBJECTIVES: dict[str, Callable[[MotionNetwork, Batch, torch.Generator], Losses]] = {
@@ -135,7 +143,7 @@ def _teaching_path(plans: Plans, nearest: Tensor, generator: torch.Generator) ->
     return plans.paths[torch.arange(len(chosen)), chosen]
 
 
-def _shape_and_contacts(heads: Heads, decoded: Decoded, batch: Batch, target: Target) -> Losses:
+def _shape_and_contacts(heads: Heads, decoded: Decoded, batch: Batch, target: Target, overlap: float = 0) -> Losses:
     valid = batch.future.valid
     shape = F.smooth_l1_loss(decoded.shape, target.shape, reduction="none")
     losses = {"shape": SHAPE * _mean(shape, valid.any(1)[..., None])}
@@ -145,6 +153,13 @@ def _shape_and_contacts(heads: Heads, decoded: Decoded, batch: Batch, target: Ta
             logits, batch.contacts.values.float(), reduction="none", pos_weight=logits.new_tensor(CONTACT_POSITIVE)
         )
         losses["contacts"] = CONTACT * _mean(bce.mean(-1), valid[batch.contacts.present])
+        if overlap:
+            guessed, true = (
+                x * valid[batch.contacts.present][..., None] for x in (logits.sigmoid(), batch.contacts.values)
+            )
+            losses["contact overlap"] = overlap * (
+                1 - (2 * (guessed * true).sum() + 1) / (guessed.sum() + true.sum() + 1)
+            )
     return losses
 
 
@@ -162,11 +177,15 @@ def _centroid_loss(network: MotionNetwork, decoded: Decoded, batch: Batch, conta
     return _mean((predicted - 10 * centroids).abs(), touching.amax(-1, keepdim=True) > 0.5)
 
 
-def _location_loss(logits: Tensor, image: Views, point: Sparse) -> Tensor:
-    """Cross-entropy against a blob around the contact point, for pictures that show it."""
+def _location_losses(reading: Reading, image: Views, point: Sparse) -> Losses:
+    """For pictures that show the contact point: cross-entropy against a blob around it, and the guess's distance."""
     points = point.spread(point.values)[image.features.present]
-    direction = points[:, None, :2] / points[:, None, 2:].clamp_min(1e-3)
-    pitch = (image.rays[:, -1:] - image.rays[:, :1]) / (image.rays.shape[1] ** 0.5 - 1)
-    squares = ((image.rays - direction) / pitch).square().sum(-1)
+    squares = image.patches_from(points[:, None, :2] / points[:, None, 2:].clamp_min(1e-3))
     in_view = (points[:, 2] > 0) & (squares.amin(-1) < 1)
-    return _mean(F.cross_entropy(logits.float(), (-2 * squares).softmax(-1), reduction="none"), in_view)
+    place = F.cross_entropy(reading.logits.float(), (-2 * squares).softmax(-1), reduction="none")
+    losses = {"location": 0.2 * _mean(place, in_view)}
+    if reading.guess is not None:
+        # Where it points at the wrong thing, its guess has nothing to learn.
+        found = squares.gather(1, reading.logits.argmax(-1, keepdim=True))[:, 0] < 2.5
+        losses["guess"] = 3 * _mean((reading.guess[:, :3] - points).norm(dim=-1), in_view & found)
+    return losses

@@ -4,7 +4,7 @@ A frame's state is 207 values. Each hand has its wrist's position (3) and rotati
 rotations (6 each); the camera has a position (3) and a rotation (6). A rotation is its first two columns.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import roma
 import torch
@@ -92,7 +92,7 @@ class TrajectorySpace(nn.Module):
 
     def __init__(self, config: MotionConfig) -> None:
         super().__init__()
-        self.hand = hand_model(config.hand_model)
+        self.hand, self._limits = hand_model(config.hand_model), config.steer
         rest = self.hand.fit(torch.zeros(1, 2, 21, 3), torch.zeros(1, 2, dtype=torch.bool)).pose
         self.register_buffer("mean_state", pack(rest, torch.eye(4)[None])[0])
         self.register_buffer("spread", torch.ones(2, config.horizon, STATE))
@@ -104,11 +104,10 @@ class TrajectorySpace(nn.Module):
         self.register_buffer("smoothers", _smoothers(config.horizon, config.smoothing), persistent=False)
 
     def anchor(self, past: Tracks) -> Anchor:
-        shape, pose = self.hand.fit(past.joints, past.valid)
-        states, seen = pack(pose, past.camera), past.valid.any(1)
+        (shape, states), seen = self._fit(past), past.valid.any(1)
         frames = torch.arange(states.shape[1], device=states.device)[:, None]
         last = (channels(past.valid) * frames).amax(1, keepdim=True)
-        return Anchor(states.gather(1, last)[:, 0].where(channels(seen), self.mean_state), shape[:, 0], seen)
+        return Anchor(states.gather(1, last)[:, 0].where(channels(seen), self.mean_state), shape, seen)
 
     def target(self, anchor: Anchor, batch: Batch) -> Target:
         shape, state, known = self._fit_future(batch)
@@ -119,10 +118,21 @@ class TrajectorySpace(nn.Module):
         return Target(motion * known, known * self.channel_weights, shape, state)
 
     def decode(
-        self, anchor: Anchor, motion: Tensor, shape: Tensor, active: Bool[Tensor, "batch 2"]
+        self,
+        anchor: Anchor,
+        motion: Tensor,
+        shape: Tensor,
+        active: Bool[Tensor, "batch 2"],
+        path: Float[Tensor, "batch T 2 3"] | None = None,
     ) -> tuple[Float[Tensor, "batch T 207"], Float[Tensor, "batch 2 values"]]:
-        """States and shapes. A hand that was seen keeps its shape, and one that takes no part holds still."""
+        """States and shapes. A hand that was seen keeps its shape, and one that takes no part holds still.
+
+        With a path, each wrist is moved so that its palm follows that.
+        """
         change = motion * self._spread(anchor) * channels(active)[:, None]
+        if path is not None:
+            strays = nn.functional.pad(path - palms(change), (0, HAND - 3))
+            change = change + nn.functional.pad(strays.flatten(-2), (0, CAMERA))
         free, pinned = self.smoothers[:, None] @ change
         state = anchor.state[:, None] + pinned.where(channels(anchor.seen)[:, None], free)
         guessed = self.mean_shape + shape.clamp(-3, 3) * self.shape_spread
@@ -146,8 +156,13 @@ class TrajectorySpace(nn.Module):
         self.shape_spread.copy_(shapes.std(0, correction=0))
 
     def _fit_future(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        shape, pose = self.hand.fit(batch.future.joints, batch.future.valid)
-        return shape[:, 0], pack(pose, batch.future.camera), channels(batch.future.valid, batch.camera_known)
+        return *self._fit(batch.future), channels(batch.future.valid, batch.camera_known)
+
+    def _fit(self, tracks: Tracks) -> tuple[Tensor, Tensor]:
+        """Shapes and states. A tracker often bends fingers further than they go, which is not to be learned."""
+        shape, pose = self.hand.fit(tracks.joints, tracks.valid)
+        pose = replace(pose, fingers=self.hand.limited(pose.fingers)) if self._limits else pose
+        return shape[:, 0], pack(pose, tracks.camera)
 
     def _spread(self, anchor: Anchor) -> Float[Tensor, "batch T 207"]:
         return self.spread[1].where(channels(anchor.seen)[:, None], self.spread[0])

@@ -1,0 +1,67 @@
+"""Train the small hand finder that `evaluate` uses on small video. It sees true frames only.
+
+python scripts/train_finder.py runs/finder data/simulated-train data/hot3d-train
+"""
+
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+import handcast
+from handcast.evaluation.boxes import FINDER_FILE, FINDER_KIND, FINDER_SIZE, SmallFinder, known_boxes
+from handcast.models.batching import Track, stacked
+from handcast.models.checkpoint import MODEL_FILE, Checkpoint
+from handcast.models.world.clips import framed_intrinsics
+from handcast.training.loop import Loop, Task
+from handcast.training.recipes import RECIPES, Schedule, Stage
+from handcast.training.sources import Picker, split
+from handcast.training.world_examples import Footage
+
+CONFIG = RECIPES["world-small"].model
+
+
+class FinderTask(Task):
+    def slimmed(self, episode):
+        return replace(episode)
+
+    def prepare(self, training, held_out, fresh):
+        self.network, self.pickers = SmallFinder(), {"train": Picker(training), "check": Picker(held_out)}
+        self.footage = {name: Footage(CONFIG, "cpu") for name in self.pickers}
+
+    def learner(self, stage):
+        return self.network
+
+    def batch(self, stage, seed, rows):
+        pictures, boxes = [], []
+        for rng in (np.random.default_rng([*seed, row]) for row in rows):
+            episode = self.pickers[stage].episode(key := self.pickers[stage].pick(rng))
+            frame = int(rng.integers(len(episode)))
+            pictures.append(self.footage[stage].rgb(key, episode, frame, 1)[:3, 0])
+            boxes.append(known_boxes(Track.of(episode).at([frame]), framed_intrinsics(episode, CONFIG), FINDER_SIZE)[0])
+        return torch.stack(pictures), stacked(boxes)
+
+    def forward(self, stage, batch, generator):
+        (logits, guesses), shown, boxes = self.network(batch[0]), ~batch[1][..., :1].isnan(), batch[1].nan_to_num()
+        centres = (boxes[..., None, :2] + boxes[..., None, 2:]) / 2
+        near = (-(self.network.cells - centres).square().sum(-1) / 16).softmax(-1) * shown
+        place = -(torch.cat([~shown, near], -1) * logits.log_softmax(-1)).sum(-1)
+        return {"place": place.mean(), "box": (near * (guesses - boxes[:, :, None]).abs().mean(-1)).sum(-1).mean()}
+
+    def validate(self, stage):
+        return {"loss": sum(self("check", self.batch("check", [0], range(512)), None).values()).item()}
+
+    def checkpoint(self, stage):
+        return Checkpoint(self.network.state_dict(), {"kind": FINDER_KIND})
+
+
+if __name__ == "__main__":
+    run, *data = map(Path, sys.argv[1:])
+    task = FinderTask()
+    task.prepare(*zip(*(split(handcast.Dataset(path), 0.05) for path in data), strict=True), fresh=True)
+    Loop(task, Schedule(stages=(Stage("train", 3000, 32, 5e-3),)), run, Accelerator()).run()
+    shutil.copy(run / MODEL_FILE, FINDER_FILE)

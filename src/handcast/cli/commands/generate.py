@@ -1,0 +1,106 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from tyro.conf import Positional, arg
+
+from handcast.cli.options import Crop, Encoders, FieldOfView, HandLength, Networks
+from handcast.errors import HandcastError
+from handcast.files import atomic_outputs
+from handcast.progress import note
+
+if TYPE_CHECKING:
+    from handcast.data import Episode, Prediction
+
+
+def main(
+    input: Positional[Path],
+    text: Positional[str | None] = None,
+    *,
+    out: Path,
+    model: str = "world-small",
+    at: Annotated[float | None, arg(metavar="SECONDS")] = None,
+    motion: Annotated[Path | None, arg(metavar="PATH")] = None,
+    no_video: bool = False,
+    recover: bool = False,
+    motion_model: str = "motion-small",
+    fov: FieldOfView = None,
+    crop: Crop = None,
+    hand_length: HandLength = None,
+    networks: Networks = None,
+    encoders: Encoders = None,
+    horizon: Annotated[int | None, arg(metavar="FRAMES")] = None,
+    steps: int | None = None,
+    solver: Literal["euler", "multistep"] | None = None,
+    guidance: float | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Make the video of a future, and write video.mp4 and motion.npz.
+
+    Args:
+        input: A photo, a video, an episode file, or a motion.npz to film.
+        text: What the hands are to do. By default, the episode's own sentence.
+        out: The folder to write to.
+        model: A bundled name, a run folder, a checkpoint or a model hub id.
+        at: The last observed moment. By default, the end.
+        motion: An episode, a data set or a prediction for the video to follow. Otherwise the motion is forecast.
+        no_video: Forecast the motion alone.
+        recover: Give the motion that the video shows after --at, which is then 0.4 s by default.
+        motion_model: Proposes the hands where the input has too little history, as a photo has.
+        horizon: Frames to make after the observed ones. More than one clip's worth rolls out.
+        steps: Steps of the sampler, in place of the model's.
+        solver: In place of the model's.
+        guidance: For video that follows a motion, in place of the model's.
+        seed: For the sampler's noise.
+        overwrite: Replace the files of an earlier run.
+    """
+    from handcast.cli.inputs import open_input
+    from handcast.data import Prediction
+    from handcast.export.forecast import MOTION
+    from handcast.export.generation import VIDEO, write_generation
+    from handcast.models.loading import load_motion, load_world
+
+    if motion and (no_video or recover):
+        raise HandcastError("--motion gives the motion, and --no-video and --recover ask for it; leave one out")
+    names = [MOTION] if no_video or recover else [VIDEO, MOTION]
+    with atomic_outputs(out, names, overwrite) as draft:
+        if out.joinpath(VIDEO).exists() and VIDEO not in names:
+            raise HandcastError(f"{out / VIDEO} would not match the new motion; choose another --out")
+        own_motion = motion is not None and motion.resolve() == input.resolve()
+        at = at if at is not None else 0.4 if recover else 0 if own_motion else None
+        recording, now = open_input(input, at, 3000 * (recover or own_motion), fov, crop, hand_length, networks)
+        past, given = recording[: now + 1], recording[now:] if own_motion else _open_motion(motion)
+        if input.suffix.lower() == ".npz" and VIDEO in names:
+            prediction = Prediction.load(input)
+            past, given = prediction.observed, prediction if own_motion or not motion else given
+        world = load_world(model, encoders)
+        options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
+        caveats = world.caveats()
+        if given is None and not recover and not world.can_forecast(past):
+            note(f"the input has under {world.config.history} frames of hands, so {motion_model} proposes them")
+            proposer = load_motion(motion_model)
+            given = proposer.predict(
+                past, text=text, horizon=world.config.frames - 1 if horizon is None else horizon, seed=seed
+            )
+            caveats += proposer.caveats(given.observed)
+        if recover:
+            last = None if horizon is None else now + 1 + round(horizon * recording.fps / world.config.fps)
+            world.recover(recording[:last], now, **options).save(draft / MOTION)
+        elif no_video:
+            (given if isinstance(given, Prediction) else world.predict(past, horizon=horizon, **options)).save(
+                draft / MOTION
+            )
+        elif given is None:
+            write_generation(draft, world.generate(past, horizon=horizon, **options))
+        else:
+            write_generation(draft, world.film(past, given, horizon=horizon, guidance=guidance, **options))
+    for caveat in caveats:
+        note(caveat)
+    print(*(out / name for name in names), sep="\n")
+
+
+def _open_motion(path: Path | None) -> "Episode | Prediction | None":
+    from handcast.data import Prediction
+    from handcast.readers import read
+
+    return None if path is None else Prediction.load(path) if path.suffix.lower() == ".npz" else read(path)

@@ -1,0 +1,71 @@
+"""Points at the thing that a sentence names, and guesses where in 3D the fingers will meet it.
+
+A patch must match both the sentence's kind of thing, by the encoder's features, and its colour, by a histogram:
+self-supervised features hardly keep colour. The reader then commits to the best patch. A mean over several
+candidates would send the hand to the empty table between them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy import ndarray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from handcast.media.images import Picture, resize
+from handcast.models.motion.batches import Views
+from handcast.models.motion.config import MotionConfig
+from handcast.models.motion.layers import mlp
+
+COLOURS = 64
+_FEATURES, _MATCH, _SAMPLES = 64, 16, 7
+
+
+class Reading(NamedTuple):
+    tokens: Float[Tensor, "n 2 width"]
+    # A logit for each patch holding the contact point.
+    logits: Float[Tensor, "n patches"]
+    # That point in the camera's frame, and how far to trust it, from 0 to 1.
+    guess: Float[Tensor, "n 4"] | None = None
+
+
+def colour_histograms(picture: Picture, side: int) -> Float[ndarray, "1+patches 64"]:
+    """Of the whole picture, then of each of side × side patches: the roots of the shares of 4×4×4 colours."""
+    bins = resize(picture, (side * _SAMPLES,) * 2) // 64 @ [16, 4, 1]
+    patches = bins.reshape(side, _SAMPLES, side, _SAMPLES).swapaxes(1, 2).reshape(side * side, -1)
+    shares = (patches[..., None] == np.arange(COLOURS)).mean(1)
+    return np.sqrt(np.vstack([shares.mean(0), shares])).astype(np.float16)
+
+
+class Pointer(nn.Module):
+    def __init__(self, config: MotionConfig) -> None:
+        super().__init__()
+        width, features = config.width, config.seen.image_width - COLOURS
+        # Narrow, because the pooled vector could tell the training scenes apart and little else.
+        self.pooled = nn.Sequential(nn.Dropout(config.dropout), mlp(features, 16, width, config.dropout))
+        self.patch = nn.Sequential(nn.Linear(features, _FEATURES), nn.Dropout(config.dropout), nn.GELU())
+        self.kind, self.colour = nn.Linear(_FEATURES, 1 + _MATCH), nn.Linear(COLOURS, _MATCH)
+        self.wanted = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(max(1, config.seen.text_width), 2 * _MATCH))
+        self.found = mlp(_FEATURES + 5, width, width)
+        self.place = mlp(2 * width, width, 4)
+
+    def forward(self, views: Views, text: Float[Tensor, "n text"], point: Float[Tensor, "n 4"]) -> Reading:
+        (features, colours), rays = views.features.values.tensor_split([-COLOURS], -1), views.rays
+        features = F.rms_norm(features, features.shape[-1:])
+        patches, colours = self.patch(features[:, 1:]), colours[:, 1:]
+        kinds, wanted = self.kind(patches), self.wanted(text)[:, None].chunk(2, -1)
+        matches = kinds[..., 1:] * wanted[0] / 4, self.colour(colours - colours.mean(1, keepdim=True)) * wanted[1]
+        logits = 2 * (kinds[..., 0] + F.logsigmoid(matches[0].sum(-1)) + F.logsigmoid(matches[1].sum(-1))).float()
+
+        best = rays.gather(1, logits.argmax(-1)[:, None, None].expand(-1, 1, 2))
+        aim = torch.where(point[:, None, 3:] > 0, (point[:, :2] / point[:, 2:3].clamp_min(0.05))[:, None], best)
+        local = logits - 20 * (views.patches_from(aim) - 2.5).clamp_min(0)
+        weights, sureness = local.softmax(-1)[:, None], (local.logsumexp(-1) - logits.logsumexp(-1)).exp()[:, None]
+        ray = (weights @ rays)[:, 0]
+        found = self.found(torch.cat([(weights @ patches)[:, 0], 4 * ray, 2 * rays[:, -1], sureness.detach()], -1))
+        tokens = torch.stack([self.pooled(features[:, 0]), found], 1)
+        nudge, depth, trust = self.place(tokens.flatten(1)).float().split([2, 1, 1], -1)
+        guess = F.pad(ray + 0.05 * nudge, (0, 1), value=1) * (0.5 + 0.1 * depth)
+        return Reading(tokens, logits, torch.cat([guess, trust.sigmoid()], -1))

@@ -1,0 +1,117 @@
+"""The sizes and choices that a checkpoint records, and which frames a task observes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, with_config
+
+from handcast.errors import HandcastError
+
+WAN = "Wan-AI/Wan2.2-TI2V-5B-Diffusers"
+STAGES = ("video", "action", "joint")
+ACTION = 138
+# Latent frame 0 covers frame 0, and each later one this many frames.
+GROUP = 4
+
+_STRICT = with_config(ConfigDict(extra="forbid"))
+
+
+class Pattern(NamedTuple):
+    """The condition mask: how many frames of a clip, from its start, show their picture and their action."""
+
+    pictures: int
+    actions: int
+
+    @property
+    def now(self) -> int:
+        """The last frame of which both are observed."""
+        return min(self) - 1
+
+
+def latent_frames(frames: int) -> int:
+    return (frames - 1) // GROUP + 1
+
+
+@_STRICT
+@dataclass(frozen=True)
+class Tower:
+    width: PositiveInt
+    heads: PositiveInt
+    feedforward: PositiveInt
+
+    def __post_init__(self) -> None:
+        if self.width % (2 * self.heads) or self.width < 6 * self.heads:
+            raise HandcastError(f"width is {self.width}; give each of {self.heads} heads an even share of 6 or more")
+
+
+@_STRICT
+@dataclass(frozen=True)
+class WorldConfig:
+    """The defaults are the released model's."""
+
+    # As released: Wan latents, raw actions, and hints that see the noisy state and the time. Otherwise the
+    # compact setting: pixels, camera-relative actions, and hints that are computed once a clip.
+    released: bool = True
+    # As released, the hub id or folder of Wan2.2's VAE and umT5. Otherwise any text encoder.
+    encoders: str = WAN
+    hand_model: str = "builtin"
+
+    fps: PositiveFloat = 30.0
+    frames: PositiveInt = 49
+    # Height and width, of the pictures and of their latents.
+    size: tuple[PositiveInt, PositiveInt] = (480, 832)
+    latent_size: tuple[PositiveInt, PositiveInt] = (30, 52)
+    latent_channels: PositiveInt = 48
+    patch: PositiveInt = 2
+
+    layers: PositiveInt = 30
+    # The blocks to whose output a hint is added. The condition network has one block for each.
+    hint_layers: tuple[NonNegativeInt, ...] = tuple(range(0, 30, 2))
+    video: Tower = Tower(3072, 24, 14336)
+    action: Tower = Tower(1536, 12, 8960)
+    time_features: PositiveInt = 256
+    text_width: PositiveInt = 4096
+    text_length: PositiveInt = 512
+    # The width of the compact setting's painter.
+    painter_width: PositiveInt = 32
+
+    steps: PositiveInt = 50
+    action_steps: PositiveInt = 50
+    shift: PositiveFloat = 5.0
+    # For video that follows a motion. Forecasts take none.
+    guidance: float = 5.0
+
+    def __post_init__(self) -> None:
+        if self.frames < 17 or (self.frames - 1) % GROUP:
+            raise HandcastError(f"frames is {self.frames}; give 17 or more, and one over a multiple of {GROUP}")
+        if not self.hint_layers or sorted(set(self.hint_layers) & set(range(self.layers))) != list(self.hint_layers):
+            raise HandcastError(f"hint_layers is {list(self.hint_layers)}; give rising numbers under {self.layers}")
+        if any(side % self.patch for side in self.latent_size):
+            raise HandcastError(f"latent_size is {list(self.latent_size)}; give multiples of the patch, {self.patch}")
+        halved = tuple(side / 2 for side in self.size)
+        if not self.released and (
+            self.latent_size != halved or self.latent_channels != 3 * GROUP or any(side % 8 for side in self.size)
+        ):
+            raise HandcastError("the compact setting needs a size in multiples of 8, half that as latent_size, "
+                                f"and {3 * GROUP} latent_channels")  # fmt: skip
+
+    @property
+    def history(self) -> int:
+        """The frames that a forecast observes: about the first quarter."""
+        return GROUP * ((self.frames - 1) // 16) + 1
+
+    @property
+    def horizon(self) -> int:
+        return self.frames - self.history
+
+    @property
+    def filming(self) -> Pattern:
+        return Pattern(1, self.frames)
+
+    @property
+    def forecasting(self) -> Pattern:
+        return Pattern(self.history, self.history)
+
+    @property
+    def recovering(self) -> Pattern:
+        return Pattern(self.frames, self.history)

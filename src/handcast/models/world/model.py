@@ -1,0 +1,292 @@
+"""The world model as users meet it: episodes in, video and motion out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args, overload
+
+import numpy as np
+import torch
+
+from handcast.data import Episode, Prediction
+from handcast.errors import HandcastError
+from handcast.geometry import invert
+from handcast.geometry.cameras import Intrinsics
+from handcast.hands.registry import hand_model
+from handcast.media.video import ArrayVideo
+from handcast.models.baselines import hold_still
+from handcast.models.batching import Track, stacked
+from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
+from handcast.models.world.chunks import Chunks, Setting
+from handcast.models.world.clips import crop_box, framed_intrinsics, framed_pictures
+from handcast.models.world.codecs import Pictures
+from handcast.models.world.config import STAGES
+from handcast.models.world.weights import Weights
+
+Solver = Literal["euler", "multistep"]
+_ORDERS = {"euler": 1, "multistep": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Generation:
+    """A future as video and as motion."""
+
+    # The observed pictures, then the generated ones, at the model's size.
+    video: ArrayVideo
+    observed_frames: int
+    # One sample, with a frame for each generated picture.
+    motion: Prediction
+    # For the video's pixels.
+    intrinsics: Intrinsics
+    # Width over height, of the part of the input that the video shows.
+    aspect: float
+
+
+class WorldModel:
+    """Made by `handcast.load`. docs/generating.md describes the options that its methods share."""
+
+    def __init__(self, weights: Weights, name: str = "") -> None:
+        if missing := [stage for stage in STAGES if stage not in weights.trained]:
+            raise HandcastError(f"its {missing[0]} stage is not trained yet; finish with `handcast train --resume`")
+        self.weights, self.config, self.notice, self.name = weights, weights.config, weights.notice, name
+        self._chunks = Chunks(weights)
+
+    def __repr__(self) -> str:
+        return f"WorldModel({self.name!r})"
+
+    def film(
+        self,
+        past: Episode,
+        motion: Episode | Prediction,
+        *,
+        text: str | None = None,
+        horizon: int | None = None,
+        steps: int | None = None,
+        solver: Solver | None = None,
+        guidance: float | None = None,
+        seed: int = 0,
+    ) -> Generation:
+        """Video that starts from the last picture of `past` and follows a motion, for at most `horizon` frames.
+
+        An episode's first frame, or a prediction's observed one, is the moment of that picture, and its camera
+        is taken to be that picture's.
+        """
+        text = past.text_at(len(past) - 1) or _text_of(motion) if text is None else text
+        last = last_observed(past, text)
+        future = _following(last, motion, self.config.fps, horizon)
+        setting = self._setting(last, len(future), 1, self.config.steps if steps is None else steps, solver, seed)
+        setting = replace(setting, guidance=_checked_guidance(self.config.guidance if guidance is None else guidance))
+        now = Track.of(last)
+        if not isinstance(motion, Prediction):  # Where the picture's hands are unknown, they are the motion's.
+            start = Track.of(motion[:1]).moved(last.T_world_camera[0] @ invert(motion.T_world_camera[0]))
+            now = Track(
+                np.where(now.valid[..., None, None], now.joints, start.joints), now.valid | start.valid, now.camera
+            )
+        first = self._pictures(last, 0, range(1))
+        pictures = self._filmed(first, Track.joined([now, Track.of(future)]), setting, seed)
+        followed = self._prediction([Track.of(future)], last)
+        if (contacts := future.contacts_for(self.config.hand_model)) is not None:
+            followed = replace(followed, contacts=contacts[None].astype(np.float32))
+        return self._generation(last, pictures, 1, followed, setting)
+
+    def generate(
+        self,
+        past: Episode,
+        *,
+        text: str | None = None,
+        horizon: int | None = None,
+        steps: int | None = None,
+        solver: Solver | None = None,
+        seed: int = 0,
+    ) -> Generation:
+        """Forecast both the motion and its video from the last frames of an episode."""
+        config, last = self.config, last_observed(past, text)
+        horizon = config.horizon if horizon is None else horizon
+        history, pictures = self._history(past), self._pictures(past, len(past) - 1, range(1 - config.history, 1))
+        setting = self._setting(last, horizon, 1, config.action_steps if steps is None else steps, solver, seed)
+        ((future, filmed),) = self._rolled_out(pictures, history, setting, horizon, 1, seed, decode=True)
+        motion = self._prediction([future], last, history)
+        if filmed is None:
+            setting = replace(setting, steps=config.steps if steps is None else steps, guidance=config.guidance)
+            filmed = self._filmed(pictures, Track.joined([history, Track.of(motion[0])]), setting, seed)[
+                config.history :
+            ]
+        return self._generation(last, np.concatenate([pictures, filmed]), config.history, motion, setting)
+
+    @overload
+    def predict(self, episode: Episode, **options: Any) -> Prediction: ...
+    @overload
+    def predict(self, episode: Sequence[Episode], **options: Any) -> list[Prediction]: ...
+    def predict(  # type: ignore[misc]
+        self,
+        episode: Episode | Sequence[Episode],
+        *,
+        text: str | Sequence[str | None] | None = None,
+        horizon: int | None = None,
+        samples: int = 1,
+        steps: int | None = None,
+        solver: Solver | None = None,
+        seed: int = 0,
+    ) -> Prediction | list[Prediction]:
+        """Forecast the motion alone, for an episode or each of a list. A compact model needs no pictures."""
+        config, episodes, predictions = self.config, as_episodes(episode), []
+        horizon = config.horizon if horizon is None else horizon
+        for past, sentence in zip(
+            episodes, one_each("text", text, episodes, isinstance(text, str | None)), strict=True
+        ):
+            last, history, pictures = last_observed(past, sentence), self._history(past), None
+            if past.video is not None or config.released:
+                pictures = self._pictures(past, len(past) - 1, range(1 - config.history, 1))
+            setting = self._setting(
+                last, horizon, samples, config.action_steps if steps is None else steps, solver, seed
+            )
+            futures = self._rolled_out(pictures, history, setting, horizon, samples, seed, decode=False)
+            predictions.append(self._prediction([future for future, _ in futures], last, history))
+        return predictions[0] if isinstance(episode, Episode) else predictions
+
+    def recover(
+        self,
+        episode: Episode,
+        now: int | None = None,
+        *,
+        text: str | None = None,
+        samples: int = 1,
+        steps: int | None = None,
+        solver: Solver | None = None,
+        seed: int = 0,
+    ) -> Prediction:
+        """The motion that a video shows after frame `now`, given the hands until then: 13 frames by default."""
+        config = self.config
+        now = int(np.ceil((config.history - 1) * episode.fps / config.fps)) if now is None else now
+        horizon = int((len(episode) - 1 - now) * config.fps / episode.fps + 1e-6)
+        if now < 0 or horizon < 1:
+            raise HandcastError(
+                f"no frame follows frame {now} of {len(episode)}; give a longer video, or an earlier moment"
+            )
+        last, history = last_observed(episode[: now + 1], text), self._history(episode[: now + 1])
+        setting = self._setting(last, horizon, samples, config.action_steps if steps is None else steps, solver, seed)
+        tracks = [history] * samples
+        for chunk, start in enumerate(range(0, horizon, config.horizon)):
+            pictures = self._pictures(episode, now, range(start + 1 - config.history, start + 1 + config.horizon))
+            for k, track in enumerate(tracks):
+                past = track.at(slice(-config.history, None))
+                ((future, _),) = self._chunks.forecast(pictures, past, setting, [self._seed(seed, k, chunk)], False)
+                tracks[k] = Track.joined([track, future])
+        return self._prediction(
+            [track.at(slice(config.history, config.history + horizon)) for track in tracks], last, history
+        )
+
+    def can_forecast(self, past: Episode) -> bool:
+        """Whether there is enough history, with a hand in it."""
+        enough = (len(past) - 1) * self.config.fps / past.fps >= self.config.history - 1 - 1e-6
+        return enough and bool(self._history(past).valid.any())
+
+    def caveats(self) -> list[str]:
+        """The terms of the weights, and what they expect that they are not given."""
+        terms = [f"{self.name}: {self.notice}"] if self.notice else []
+        if self.weights.authors and self.config.hand_model != "mano":
+            terms.append(
+                f"{self.name} was trained on renders of MANO, and is given the {self.config.hand_model} hand's"
+            )
+        return terms
+
+    def _setting(
+        self, last: Episode, horizon: int, samples: int, steps: int, solver: Solver | None, seed: int
+    ) -> Setting:
+        checked_counts(horizon, samples, steps, seed)
+        if solver is not None and solver not in get_args(Solver):
+            raise HandcastError(f"there is no solver {solver!r}; choose from {', '.join(get_args(Solver))}")
+        return Setting(framed_intrinsics(last, self.config), last.up, last.text, steps, _ORDERS[solver or "euler"])
+
+    def _history(self, past: Episode) -> Track:
+        return Track.observed(past, len(past) - 1, self.config.fps, self.config.history)
+
+    def _pictures(self, episode: Episode, now: int, frames: range) -> Pictures:
+        if (video := episode.around(now, frames, self.config.fps).video) is None:
+            raise HandcastError(
+                "this needs pictures, and the input has none; give a photo, a video or an episode with one"
+            )
+        return framed_pictures(video, self.config)
+
+    def _seed(self, seed: int, sample: int, chunk: int) -> int | None:
+        """As released the first clip takes the seed itself. A compact model's sample 0 takes no noise."""
+        if sample == 0 and not self.config.released:
+            return None
+        return seed if sample == chunk == 0 else int(np.random.default_rng([seed, sample, chunk]).integers(2**63))
+
+    def _rolled_out(
+        self,
+        pictures: Pictures | None,
+        history: Track,
+        setting: Setting,
+        horizon: int,
+        samples: int,
+        seed: int,
+        decode: bool,
+    ) -> list[tuple[Track, Pictures | None]]:
+        """Each chunk observes the end of the one before: its motion and, as released, its pictures."""
+        config, results = self.config, []
+        seeds = [self._seed(seed, k, 0) for k in range(samples)]
+        decode = decode or horizon > config.horizon
+        for k, (track, filmed) in enumerate(self._chunks.forecast(pictures, history, setting, seeds, decode)):
+            for chunk in range(1, -(-horizon // config.horizon)):
+                past, shown = (
+                    track.at(slice(-config.history, None)),
+                    None if filmed is None else filmed[-config.history :],
+                )
+                ((more, later),) = self._chunks.forecast(shown, past, setting, [self._seed(seed, k, chunk)], decode)
+                track = Track.joined([track, more])
+                filmed = None if filmed is None or later is None else np.concatenate([filmed, later])
+            results.append((track.at(slice(horizon)), None if filmed is None else filmed[:horizon]))
+        return results
+
+    def _filmed(self, observed: Pictures, track: Track, setting: Setting, seed: int) -> Pictures:
+        """The observed pictures and the rest of the track's. Each chunk starts from the last picture so far."""
+        pieces, shown, start = [observed], observed, 0
+        while start + len(shown) < len(track.valid):
+            part = track.at(slice(start, start + self.config.frames))
+            pieces.append(self._chunks.film(shown, part, setting, (seed + len(pieces) - 1) % 2**64))
+            shown, start = pieces[-1][-1:], start + self.config.frames - 1
+        return np.concatenate(pieces)
+
+    def _prediction(self, futures: list[Track], last: Episode, history: Track | None = None) -> Prediction:
+        """Sampled joints are free points, so they are fitted to a hand that has the observed one's bones."""
+        hand = hand_model(self.config.hand_model)
+        joints, valid, camera = (stacked(values) for values in zip(*futures, strict=True))
+        with torch.no_grad():
+            _, pose = hand.fit(joints, valid)
+            if history is not None:
+                joints = hand.joints(hand.fit(stacked([history.joints]), stacked([history.valid])).shape, pose)
+        contacts = np.zeros((*valid.shape, hand.vertex_count), np.float32)
+        placed = np.where(valid.numpy()[..., None, None], joints.numpy(), hold_still(last, 1).astype(np.float32))
+        arrays = placed, valid.numpy(), contacts, camera.numpy(), pose.rotation.numpy()
+        return Prediction(*arrays, self.config.fps, last, hand.name)
+
+    def _generation(
+        self, last: Episode, pictures: Pictures, observed: int, motion: Prediction, setting: Setting
+    ) -> Generation:
+        left, top, right, bottom = crop_box(last.size or self.config.size, self.config)
+        return Generation(ArrayVideo(pictures), observed, motion, setting.intrinsics, (right - left) / (bottom - top))
+
+
+def _following(last: Episode, motion: Episode | Prediction, fps: float, horizon: int | None) -> Episode:
+    """The frames of a motion after its start, at the model's rate, and in the world of the picture."""
+    if not isinstance(motion, Episode | Prediction):
+        raise HandcastError("the motion is an episode or a prediction; open a file with handcast.read")
+    start, future = (motion.observed, motion[0]) if isinstance(motion, Prediction) else (motion, motion)
+    now = -1 if isinstance(motion, Prediction) else 0
+    frames = int((len(future) - 1 - now) * fps / future.fps + 1e-6)
+    if frames < 1:
+        raise HandcastError("the motion has no frame after its first; give a longer one")
+    frames, _, _, _ = checked_counts(frames if horizon is None else min(frames, horizon), 1, 1, 0)
+    T_world_motion = last.T_world_camera[0].astype(float) @ invert(start.T_world_camera[0].astype(float))
+    return replace(future, video=None).around(now, range(1, frames + 1), fps).transformed(T_world_motion)
+
+
+def _text_of(motion: Episode | Prediction) -> str:
+    return motion.observed.text if isinstance(motion, Prediction) else getattr(motion, "text", "")
+
+
+def _checked_guidance(guidance: float) -> float:
+    if not 0 <= guidance <= 30:
+        raise HandcastError(f"guidance is {guidance:g}; give a number from 0 to 30")
+    return guidance
