@@ -1,6 +1,6 @@
-"""Turn a finished run into the bundled motion-small: float16 weights that carry their terms.
+"""Turn a finished run into a bundled model: float16 weights that carry their terms.
 
-python scripts/bundle.py runs/motion-small
+python scripts/bundle.py motion-small runs/motion-small
 """
 
 import sys
@@ -8,12 +8,16 @@ import sys
 import handcast
 from handcast.models.loading import BUNDLED
 
-NOTICE = (
-    "These weights are for non-commercial use only (CC BY-NC 4.0): they were trained with DexYCB "
-    "(Chao et al., NVIDIA, CC BY-NC 4.0)."
-)
+NOTICES = {
+    "motion-small": "These weights are for non-commercial use only (CC BY-NC 4.0): they were trained with DexYCB "
+    "(Chao et al., NVIDIA, CC BY-NC 4.0), and with HOT3D (Banerjee et al., Meta, CC BY-SA 4.0).",
+    "motion-sim": "",
+    "world-small": "These weights were trained with HOT3D (Banerjee et al., Meta), and are under its CC BY-SA 4.0.",
+}
 
 if __name__ == "__main__":
-    network = handcast.load(sys.argv[1], device="cpu").network
-    network.notice = NOTICE
-    network.checkpoint(half=True).write(BUNDLED / "motion-small.safetensors")
+    name, run = sys.argv[1:]
+    model = handcast.load(run, device="cpu")
+    network = model.weights.network(filming=True) if name.startswith("world") else model.network
+    network.notice = NOTICES[name]
+    network.checkpoint(half=True).write(BUNDLED / f"{name}.safetensors")

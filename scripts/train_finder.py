@@ -5,7 +5,6 @@ python scripts/train_finder.py runs/finder data/simulated-train data/hot3d-train
 
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +16,10 @@ from handcast.evaluation.boxes import FINDER_FILE, FINDER_KIND, FINDER_SIZE, Sma
 from handcast.models.batching import Track, stacked
 from handcast.models.checkpoint import MODEL_FILE, Checkpoint
 from handcast.models.world.clips import framed_intrinsics
-from handcast.training.loop import Loop, Task
+from handcast.training.loop import Loop
 from handcast.training.recipes import RECIPES, Schedule, Stage
-from handcast.training.sources import Picker, split
+from handcast.training.sources import Picker, hold_out
+from handcast.training.task import Task
 from handcast.training.world_examples import Footage
 
 CONFIG = RECIPES["world-small"].model
@@ -27,11 +27,14 @@ CONFIG = RECIPES["world-small"].model
 
 class FinderTask(Task):
     def slimmed(self, episode):
-        return replace(episode)
+        return episode
 
     def prepare(self, training, held_out, fresh):
         self.network, self.pickers = SmallFinder(), {"train": Picker(training), "check": Picker(held_out)}
         self.footage = {name: Footage(CONFIG, "cpu") for name in self.pickers}
+
+    def blank(self):
+        return SmallFinder()
 
     def learner(self, stage):
         return self.network
@@ -53,7 +56,7 @@ class FinderTask(Task):
         return {"place": place.mean(), "box": (near * (guesses - boxes[:, :, None]).abs().mean(-1)).sum(-1).mean()}
 
     def validate(self, stage):
-        return {"loss": sum(self("check", self.batch("check", [0], range(512)), None).values()).item()}
+        return {"loss": sum(self.run("check", self.batch("check", [0], range(512)), None).values()).item()}
 
     def checkpoint(self, stage):
         return Checkpoint(self.network.state_dict(), {"kind": FINDER_KIND})
@@ -62,6 +65,6 @@ class FinderTask(Task):
 if __name__ == "__main__":
     run, *data = map(Path, sys.argv[1:])
     task = FinderTask()
-    task.prepare(*zip(*(split(handcast.Dataset(path), 0.05) for path in data), strict=True), fresh=True)
-    Loop(task, Schedule(stages=(Stage("train", 3000, 32, 5e-3),)), run, Accelerator()).run()
+    task.prepare(*zip(*(hold_out(handcast.Dataset(path), 0.05) for path in data), strict=True), fresh=True)
+    Loop(task, Schedule(stages=(Stage("train", 7000, 24, 5e-3),)), run, Accelerator()).run()
     shutil.copy(run / MODEL_FILE, FINDER_FILE)

@@ -1,5 +1,9 @@
 """Made-up inputs for tests."""
 
+import json
+import pickle
+from collections import defaultdict
+
 import h5py
 import numpy as np
 import torch
@@ -7,7 +11,7 @@ from hypothesis import strategies
 from scipy.spatial.transform import Rotation
 
 from handcast import Episode
-from handcast.geometry import intrinsics_from_fov, rigid
+from handcast.geometry import intrinsics_from_fov, rigid, transform_points
 from handcast.hands.model import HandPose
 from handcast.hands.registry import hand_model
 from handcast.hands.template import template
@@ -97,3 +101,86 @@ def word_tokenizer(special=(), end=None, **options):
     if end:
         core.post_processor = processors.TemplateProcessing(f"$A {end}", special_tokens=[(end, words.index(end))])
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", **options)
+
+
+def write_holoassist(folder, name="R1-Cam", frames=60, video_fps=None, extra_columns=0, newline="\n"):
+    """A recording whose rows start half a second after its video. Returns the episode that it holds."""
+    episode, export, origin = full_episode(0, frames), folder / name / "Export_py", 637928148099658161
+    ticks = [(i / 30, origin + 5_000_000 + round(i * 1e7 / 30)) for i in range(frames)]
+    (export / "Hands").mkdir(parents=True)
+    (export / "Video").mkdir()
+
+    def write(path, rows):
+        (export / path).write_text("".join("\t".join(map(str, row)) + newline for row in rows), newline="")
+
+    # Forward, left and up are our z, −x and −y.
+    cameras = episode.T_world_camera[:, :, [2, 0, 1, 3]] * [1, -1, -1, 1]
+    write("Video/Pose_sync.txt", ([*time, *pose.ravel()] for time, pose in zip(ticks, cameras, strict=True)))
+    write("Video/VideoMp4Timing.txt", [[origin], [ticks[-1][1]]])
+    write("Video/Intrinsics.txt", [[*intrinsics_from_fov(80, (96, 128)).ravel(), 0, 0, 128, 96]])
+    theirs = [0, 0, 1, 2, 3, 4, *(j for base in (5, 9, 13, 17) for j in (0, *range(base, base + 4)))]
+    for side, title in enumerate(("Left", "Right")):
+        poses = rigid(np.eye(3), episode.joints[:, side, theirs]).reshape(frames, -1)
+        rows = [[*time, *[1] * (1 + extra_columns), *pose, *[1] * 52] for time, pose in zip(ticks, poses, strict=True)]
+        if title == "Left":
+            rows[5], rows[6][-26:] = [*ticks[5], 0], [0] * 26
+        write(f"Hands/{title}_sync.txt", rows)
+    if video_fps:
+        write_video(export / "Video_compress.mp4", numbered_frames(round((frames / 30 + 0.5) * video_fps)), video_fps)
+    events = [
+        {"label": "Narration", "start": 0, "end": 2, "attributes": {}},
+        {
+            "label": "Fine grained action",
+            "start": 1.0,
+            "end": 2.0,
+            "attributes": {"Verb": "grab", "Adjective": "none", "Noun": "sd_card"},
+        },
+        {
+            "label": "Fine grained action",
+            "start": 9.0,
+            "end": 9.5,
+            "attributes": {"Verb": "lift", "Adjective": "red", "Noun": "lid"},
+        },
+    ]
+    (folder / f"{name}.json").write_text(json.dumps({"video_name": name, "taskType": "setup", "events": events}))
+    return episode
+
+
+def write_latentact(folder, files=2, clips=6, frames=34):
+    """Its `downloads` folder. Returns the clips' episodes."""
+    made = []
+    for file in range(files):
+        lists, features = defaultdict(list), [{}, {}]
+        for seed in range(file * clips, (file + 1) * clips):
+            made.append(episode := full_episode(seed, frames))
+            rng, to_camera = np.random.default_rng(seed), np.linalg.inv(episode.T_world_camera)
+            tips = transform_points(to_camera, episode.joints[:, 1, 4::4])
+            clip = {
+                "joints_ref": episode.joints[:, 1:],
+                "rel_c2c": to_camera,
+                "thetas": rng.normal(size=(frames, 16, 3)),
+                "betas": rng.normal(size=(frames, 10)),
+                "cam_t": rng.normal(size=(frames, 1, 3)),
+                "names": f"R{seed}-Cam",
+                "ranges": (3, 2 + frames),
+                "tasks": f"verb{seed % 4} noun_{seed % 5}",
+                "contacts": [np.zeros((0, 3)), *tips[1:]],
+                "contact_maps": [np.arange(778.0) < 50 * min(frame, 1) for frame in range(frames)],
+            }
+            for key, value in clip.items():
+                lists[key].append(value)
+            for by_name in features:
+                vectors = {
+                    "tf_feat": rng.normal(size=(frames, 768)),
+                    "text_feat": np.tile(rng.normal(size=512), (frames, 1)),
+                }
+                by_name[clip["names"]] = {clip["ranges"]: vectors}
+        numbers = f"{10 * file:04d}_{10 * file + 10:04d}"
+        paths = (
+            f"holo_contact_dir/contact_{numbers}_fix",
+            *(f"holo_video{k}_feats/holo_feats_{numbers}" for k in ("", "_inpaint")),
+        )
+        for path, contents in zip(paths, (dict(lists), *features), strict=True):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / f"{path}.pkl").write_bytes(pickle.dumps(contents))
+    return made

@@ -7,13 +7,15 @@ import handcast
 
 LAYERS = [
     {"errors"},
-    {"files", "parallel", "progress"},
+    {"files", "limits", "parallel", "progress"},
+    {"pickles"},
     {"geometry"},
     {"hands", "media"},
     {"data"},
     {"readers", "tracking", "simulation"},
     {"models"},
-    {"training", "evaluation", "export"},
+    {"training", "evaluation", "export", "live"},
+    {"papers"},
     {"cli", "viewer"},
     {"__init__", "__main__"},
 ]

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from handcast.errors import HandcastError as HandcastError
     from handcast.evaluation import evaluate as evaluate
     from handcast.export import write_overlay as write_overlay
+    from handcast.live import Live as Live
     from handcast.models import load as load
     from handcast.readers import read as read
     from handcast.simulation import simulate as simulate
@@ -21,6 +22,7 @@ _HOMES = {
     "Dataset": "data",
     "Episode": "data",
     "HandcastError": "errors",
+    "Live": "live",
     "Prediction": "data",
     "evaluate": "evaluation",
     "load": "models",

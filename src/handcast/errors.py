@@ -1,7 +1,9 @@
 """The error for mistakes that a user can fix."""
 
+import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
+from zipfile import BadZipFile
 
 
 class HandcastError(ValueError):
@@ -17,6 +19,30 @@ def naming(subject: object) -> Iterator[None]:
         if str(error).startswith(str(subject)):
             raise
         raise HandcastError(f"{subject}: {error}") from error
+
+
+@contextmanager
+def parsing(subject: object, expected: str, *also: type[Exception]) -> Iterator[None]:
+    """Turn what goes wrong in taking a file's contents apart into a message that names the file."""
+    try:
+        yield
+    except HandcastError:
+        raise
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        csv.Error,
+        BadZipFile,
+        *also,
+    ) as error:
+        reason = f"{type(error).__name__}: {str(error)[:100]}"
+        raise HandcastError(
+            f"{subject} is cut short or is not {expected} ({reason}); copy or download it again"
+        ) from error
 
 
 def check_version(subject: object, found: object, supported: int) -> None:

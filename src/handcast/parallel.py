@@ -1,6 +1,7 @@
 """Work shared between processes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
 
@@ -25,3 +26,15 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], workers: int | N
             yield from pool(map(delayed(function), group))
     except BrokenProcessPool as error:
         raise HandcastError("a worker process died, perhaps for lack of memory; try fewer --workers") from error
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -94,7 +94,7 @@ def test_the_baselines_on_straight_motion(tmp_path):
     assert constant.average_mm == pytest.approx(0, abs=0.01)
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", ["history", "context", "photo", "forecasting", "interpolation", "handworld"])
 def test_every_protocol_scores_a_model(tiny_model, dataset, protocol):
     row = handcast.evaluate(tiny_model, dataset, protocol, samples=3).rows[0]
     assert 0 < row.best_average_mm <= row.average_mm and row.diversity_mm > 0

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -22,3 +23,14 @@ def test_the_data_set_opens_whole_and_the_checkpoint_still_gives_its_forecast(fo
     forecast = model.predict(episode, point=episode.point, horizon=2)
     assert_allclose(forecast.joints, saved.joints, atol=1e-4)
     assert_allclose(forecast.contacts, saved.contacts, atol=1e-2)
+
+
+@pytest.mark.parametrize("folder", VERSIONS[1:], ids=lambda folder: folder.name)
+def test_features_open_and_the_world_model_still_gives_its_video(folder):
+    (episode,) = handcast.Dataset(folder / "dataset")
+    assert episode.image_features.shape == episode.image_features_without_hands.shape == (3, 4)
+    assert episode.text_features.sum() == 5 and (episode.contact_points == episode.joints[:, 1, 4]).all()
+    made = handcast.load(folder / "world.safetensors", device="cpu").generate(episode, horizon=2)
+    saved = np.load(folder / "generated.npz")
+    assert_allclose(made.motion.joints, saved["joints"], atol=1e-4)
+    assert_allclose(made.video.pixels.astype(int), saved["video"], atol=2)

@@ -116,7 +116,7 @@ def test_each_level_lowers_the_error_and_codes_come_back_to_life():
 
 def test_the_paper_recipe_has_the_papers_sizes():
     config = RECIPES["motion-paper"].model
-    assert config == MotionConfig(pointer=True, compress_motion=True, steer=True)
+    assert config == MotionConfig(pointer=True, compress_motion=True, steer=True, flow_patch=3, smoothing=100)
     network = MotionNetwork(replace(config, seen=Seen(512, 768, 3584, True, True, True)))
     assert network.codebook.quantiser.vectors.shape == (6, 512, 512)
     assert network.codebook.guidance.resampler.latents.shape == (30, 512)

@@ -16,10 +16,11 @@ from handcast.models.batching import Track
 from handcast.models.checkpoint import Checkpoint
 from handcast.models.motion.batches import Example, Query
 from handcast.training import augmentation
-from handcast.training.examples import Examples, split
+from handcast.training.examples import Examples
 from handcast.training.features import Features
 from handcast.training.motion import MotionTask
 from handcast.training.recipes import RECIPES, Stage, find_recipe
+from handcast.training.sources import hold_out
 
 TINY = RECIPES["motion-tiny"]
 BRIEF = replace(TINY, stages=tuple(Stage(s.name, 4, 4) for s in TINY.stages), validate_every=2, validation_examples=4)
@@ -112,7 +113,7 @@ def test_a_model_learns_to_beat_holding_still_and_says_what_it_never_saw(tmp_pat
 
 def test_held_out_episodes_share_no_recording_with_the_rest(tmp_path):
     episodes = [Episode(moving_hands(0, 3), name=str(i), labels={"recording": i // 3}) for i in range(30)]
-    (_, kept), (_, held) = split(Dataset.write(tmp_path / "d", [*episodes, Episode.without_hands(9)]), 0.2)
+    (_, kept), (_, held) = hold_out(Dataset.write(tmp_path / "d", [*episodes, Episode.without_hands(9)]), 0.2)
     assert (len(kept), len(held)) == (24, 6) and not set(kept // 3) & set(held // 3)
 
 
@@ -123,7 +124,7 @@ def test_data_without_hands_is_refused_before_a_run_starts(tmp_path):
 
 
 def test_a_row_is_the_same_however_the_batch_is_shared_out(dataset):
-    examples = Examples([split(dataset, 0)[0]], TINY.model, TINY.sampling, Features(TINY.model, 15), augment=True)
+    examples = Examples([hold_out(dataset, 0)[0]], TINY.model, TINY.sampling, Features(TINY.model, 15), augment=True)
     whole, odd = examples.batch((1, 2), range(16)), examples.batch((1, 2), range(1, 16, 2))
     assert torch.equal(whole.future.joints[1::2], odd.future.joints)
     assert_allclose(whole.observation.past.camera[:, -1], np.tile(np.eye(4), (16, 1, 1)), atol=1e-5)

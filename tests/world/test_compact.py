@@ -24,7 +24,7 @@ from handcast.models.world.network import WorldNetwork
 from handcast.models.world.sampling import States, initial_noise, sample
 from handcast.training.loop import Loop
 from handcast.training.recipes import RECIPES
-from handcast.training.sources import split
+from handcast.training.sources import hold_out
 from handcast.training.world import WorldTask
 
 TINY = RECIPES["world-tiny"]
@@ -38,7 +38,7 @@ def world(tiny_world):
 
 @pytest.fixture(scope="module")
 def task(dataset):
-    task, parts = WorldTask(TINY, "cpu"), [split(dataset, 0)[0]]
+    task, parts = WorldTask(TINY, "cpu"), [hold_out(dataset, 0)[0]]
     task.prepare(parts, parts, fresh=True)
     return task
 
@@ -69,15 +69,15 @@ def test_each_stage_moves_its_own_weights_and_no_others(dataset, tmp_path, monke
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(dataset, tiny_world, tmp_path, monkeypatch):
-    batch = WorldTask.batch
+    descend = Loop._descend
 
-    def interrupted(task, stage, seed, rows):
-        if (stage, seed[-1]) == ("joint", 3):
+    def interrupted(loop, model, optimiser, stage, position, batches):
+        if (stage.name, position.step) == ("joint", 3):
             raise KeyboardInterrupt
-        return batch(task, stage, seed, rows)
+        return descend(loop, model, optimiser, stage, position, batches)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(WorldTask, "batch", interrupted)
+        patch.setattr(Loop, "_descend", interrupted)
         handcast.train(TINY, dataset, tmp_path / "run", steps=6)
     with pytest.raises(HandcastError, match="joint stage is not trained"):
         handcast.load(tmp_path / "run")
@@ -113,7 +113,7 @@ def test_unobserved_frames_and_their_hand_renders_cannot_change_a_forecast(task,
     network, clips = task.network.eval(), replace(clips, pattern=Pattern(pictures, 13), warps=None)
     if released:
         tower = Tower(12, 2, 8)
-        sizes = {"latent_size": (32, 48), "latent_channels": 12, "patch": 16, "text_width": 128}
+        sizes = {"size": (512, 768), "latent_size": (32, 48), "latent_channels": 12, "patch": 16, "text_width": 128}
         network = WorldNetwork(WorldConfig(layers=1, hint_layers=(0,), video=tower, action=tower, **sizes))
 
     def forecast(first_changed, *fields):
@@ -160,7 +160,7 @@ def test_results_do_not_depend_on_the_world_frame(world):
 def test_an_untrained_painter_moves_the_picture_with_the_camera(task):
     episode = next(handcast.simulate(1, seed=3))
     task = WorldTask(TINY, "cpu")
-    parts = [split(handcast.training.sources.Episodes([episode[:49]], task.slimmed), 0)[0]]
+    parts = [hold_out(handcast.training.sources.Episodes([episode[:49]], task.slimmed), 0)[0]]
     task.prepare(parts, parts, fresh=True)
     problem = task.held_out.problem(TINY.model.filming, (0,), range(4), 0)
     made = sample(task.network, problem.clips, States(torch.randn_like(problem.video), None), 1).video

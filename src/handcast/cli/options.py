@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tyro.conf import arg
 
@@ -22,4 +22,8 @@ Networks = Annotated[
 Encoders = Annotated[
     str | None,
     arg(metavar="FOLDER", help="A world model's encoders, such as Wan2.2's VAE and umT5. By default, from the hub."),
+]
+Split = Annotated[
+    Literal["official", "recording", "task", "object", "action", "scene"] | None,
+    arg(help="Use only this split's part of the data: its train part to train, and its test part to evaluate."),
 ]

@@ -35,6 +35,10 @@ _ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
     "object_points": (("N", 3), np.float32),
     "T_world_object": (("T", 4, 4), np.float32),
     "image_without_hands": (("H", "W", 3), np.uint8),
+    "contact_points": (("T", 3), np.float32),
+    "image_features": (("T", "D"), np.float16),
+    "image_features_without_hands": (("T", "D"), np.float16),
+    "text_features": (("D",), np.float32),
 }
 
 

@@ -9,8 +9,9 @@ import math
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, overload
@@ -23,7 +24,7 @@ from handcast.errors import HandcastError, check_version
 from handcast.files import PathLike, atomic, exclusively, require_unused
 from handcast.media.video import ArrayVideo, VideoFile, write_video
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "dataset.json"
 _ARRAYS, _RECORDS, _INDEX = _FILES = "arrays.bin", "episodes.jsonl", "index.bin"
 _INDEX_ROW = np.dtype([("start", "<i8"), ("stop", "<i8"), ("frames", "<i8")])
@@ -61,9 +62,16 @@ class Dataset(Sequence[Episode]):
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {len(self)} episodes)"
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[Path], dict[str, Any]]:
         # A worker process maps the files again, and is not sent their contents.
-        return type(self), (self.path,)
+        return type(self), (self.path,), {"_index": np.array(self._index), "fingerprint": self.fingerprint}
+
+    def subset(self, indices: np.ndarray) -> Self:
+        """Some of the episodes, as a data set with a fingerprint of its own. Nothing is copied but their index."""
+        part = object.__new__(type(self))
+        vars(part).update(vars(self), _index=self._index[indices])
+        part.fingerprint = hashlib.sha256(self.fingerprint.encode() + part._index.tobytes()).hexdigest()
+        return part
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -88,7 +96,8 @@ class DatasetWriter:
     """Appends episodes in place. A crash loses only what came after the last `commit`.
 
     `job` describes the work, in JSON values. A writer for the same job carries on with an existing data
-    set, whose episodes are listed in `names` and `texts`; anything else at `path` is refused.
+    set, whose episodes are listed in `names` and `texts`, and their "file" labels in `files`;
+    anything else at `path` is refused.
     """
 
     def __init__(self, path: PathLike, job: dict[str, Any] | None = None) -> None:
@@ -107,12 +116,17 @@ class DatasetWriter:
             if self._manifest["job"] != job:
                 raise HandcastError(f"{path} was made from other input or options; choose another --out")
             sizes = self._manifest["bytes"]
-            records = _map(self.path / _RECORDS, sizes[_RECORDS]).tobytes().splitlines()
             self.names: list[str] = []
             self.texts: list[str] = []
-            for record in map(json.loads, records):
-                self.names.append(record["name"])
-                self.texts.append(record["text"])
+            self.files: set[str] = set()
+            if self._manifest["episodes"]:
+                with (self.path / _RECORDS).open("rb") as lines:
+                    for record in map(json.loads, islice(lines, self._manifest["episodes"])):
+                        self.names.append(record["name"])
+                        self.texts.append(record["text"])
+                        self.files.add(record["labels"].get("file", ""))
+            for name, size in sizes.items():  # Refuses a file that is shorter than the manifest says.
+                _map(self.path / name, size)
             self._files = {name: stack.enter_context((self.path / name).open("ab")) for name in _FILES}
             for name, file in self._files.items():
                 file.truncate(sizes[name])
@@ -155,10 +169,13 @@ class DatasetWriter:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        with self._stack:
-            if error is None:
+        if error is None:
+            with self._stack:
                 self.commit(complete=True)
-        if error is not None and self._is_new and not self._manifest["episodes"]:
+            return
+        with suppress(OSError):  # On a full disk, closing fails as the write did.
+            self._stack.close()
+        if self._is_new and not self._manifest["episodes"]:
             shutil.rmtree(self.path)
 
 

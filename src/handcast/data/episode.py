@@ -25,6 +25,9 @@ _PER_FRAME = (
     "causal_joints",
     "causal_valid",
     "T_world_object",
+    "contact_points",
+    "image_features",
+    "image_features_without_hands",
 )
 
 
@@ -72,6 +75,12 @@ class Episode:
     image_without_hands: Picture | None = None
     spans: tuple[Span, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
+    # The centroid of each frame's contacts, in the world; zeros where there are none.
+    contact_points: Float[ndarray, "T 3"] | None = None
+    # Pooled features that came with the data, in place of pictures.
+    image_features: Float[ndarray, "T width"] | None = None
+    image_features_without_hands: Float[ndarray, "T width"] | None = None
+    text_features: Float[ndarray, " width"] | None = None
     # Skips the checks, for values that come from an episode which passed them.
     _checked: InitVar[bool] = False
 
@@ -118,7 +127,9 @@ class Episode:
         return next((span.text for span in self.spans if span.start <= time < span.end), self.text)
 
     def point_after(self, frame: float) -> Float[ndarray, "3"] | None:
-        """The contact point, unless the hand reached it before this frame."""
+        """The contact point in this frame or else the episode's, unless the hand reached that before this frame."""
+        if self.contact_points is not None and frame >= 0 and self.contact_points[round(frame)].any():
+            return self.contact_points[round(frame)]
         return self.point if self.point_frame is None or self.point_frame >= frame else None
 
     def contacts_for(self, hand_model: str) -> Shaped[ndarray, "T 2 vertices"] | None:
@@ -169,6 +180,9 @@ class Episode:
             T_world_camera=T_new_world @ self.T_world_camera,
             causal_joints=moved(self.causal_joints),
             point=moved(self.point),
+            contact_points=None
+            if self.contact_points is None
+            else self.contact_points.any(-1, keepdims=True) * moved(self.contact_points),
             up=moved(self.up, rigid(rotation, np.zeros(3))),
             object_points=self.object_points if placed else moved(self.object_points),
             T_world_object=None if self.T_world_object is None else T_new_world @ self.T_world_object,

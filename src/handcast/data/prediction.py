@@ -1,8 +1,6 @@
 """Samples of the future, and `motion.npz`, the file that keeps them."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
+from handcast.data.archives import read_arrays
 from handcast.data.episode import Episode
 from handcast.data.records import from_record, to_record
 from handcast.errors import HandcastError, check_version, naming
-from handcast.files import PathLike, atomic, require_file
+from handcast.files import PathLike, atomic
 from handcast.media.video import ArrayVideo
 
 VERSION = 1
@@ -64,7 +63,14 @@ class Prediction(Sequence[Episode]):
         """Write a `motion.npz` that needs no other file."""
         if Path(path).exists() and not overwrite:
             raise HandcastError(f"{path} already exists; choose another path, or pass overwrite=True")
-        past = self.observed
+        # Features belong to their data set, and would need a newer version of this format.
+        past = replace(
+            self.observed,
+            contact_points=None,
+            image_features=None,
+            image_features_without_hands=None,
+            text_features=None,
+        )
         if past.video is not None:
             past = replace(past, video=ArrayVideo(np.stack(list(past.video))))
         values, observed = to_record(past)
@@ -79,12 +85,8 @@ class Prediction(Sequence[Episode]):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        path = require_file(path)
-        try:
-            with path.open("rb") as file:
-                arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-            raise HandcastError(f"{path} is cut short or damaged ({error}); copy it again") from error
+        path = Path(path)
+        arrays = read_arrays(path)
         if "version" in arrays:
             check_version(path, arrays["version"].tolist(), VERSION)
         if missing := {*_SAMPLED, "version", "fps", "hand_model", "observed"} - set(arrays):

@@ -60,9 +60,9 @@ class SmallFinder(nn.Module):
             convolution = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation)
             return nn.Sequential(convolution, nn.GroupNorm(4, outputs), nn.ReLU())
 
-        self.fine = nn.Sequential(layer(3, 16, 2), layer(16, 32, 2))
-        self.coarse = nn.Sequential(layer(32, 48, 2), layer(48, 48), layer(48, 48, dilation=2), layer(48, 32))
-        self.head = nn.Sequential(layer(32, 32), nn.Conv2d(32, 10, 1))
+        self.fine = nn.Sequential(layer(3, 24, 2), layer(24, 48, 2), layer(48, 48))
+        self.coarse = nn.Sequential(layer(48, 64, 2), layer(64, 64), layer(64, 64, dilation=2), layer(64, 48))
+        self.head = nn.Sequential(layer(48, 48), nn.Conv2d(48, 10, 1))
         cells = torch.cartesian_prod(*(torch.arange(2.0, side, 4) for side in FINDER_SIZE)).flip(-1)
         self.register_buffer("cells", cells, persistent=False)
 

@@ -8,12 +8,16 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from handcast.data import Episode, Prediction
+from handcast.data import Prediction
+from handcast.errors import HandcastError
 from handcast.evaluation import metrics
+from handcast.evaluation.forecasters import Outside
+from handcast.evaluation.intervals import intervals, mean_score
 from handcast.evaluation.protocols import FPS, Protocol, Window
-from handcast.evaluation.report import Row, mean_score
+from handcast.evaluation.report import Row
 from handcast.models.baselines import BASELINES
 from handcast.models.batching import Track, map_tensors
+from handcast.models.encoders import STORED
 from handcast.models.motion.batches import Batch, Example, Query
 from handcast.models.motion.model import MotionModel
 from handcast.models.motion.quantiser import perplexity
@@ -33,24 +37,33 @@ class MotionScorer:
 
     def add(self, windows: list[Window]) -> None:
         for model, steps, tallies in self._runs:
+            if isinstance(model, Outside):
+                for window in windows:
+                    samples = model.samples(window, self.most)
+                    for k, tally in tallies.items():
+                        tally.add(samples[:k], window)
+                continue
             predictions = self._predict(model, windows, steps)
             codes = [_true_codes(model, windows)] if isinstance(model, MotionModel) else []
             for k, tally in tallies.items():
                 tally.codes += codes
                 for window, prediction in zip(windows, predictions, strict=True):
-                    tally.add(prediction.joints[:k], window.future)
+                    tally.add(prediction.joints[:k], window)
                     if codes and (true := window.future.contacts_for(prediction.hand_model)) is not None:
                         tally.contacts += metrics.contact_counts(prediction.contacts[0], true, window.future.valid)
         for window in windows:
             for name, tally in self._baselines.items():
-                tally.add(BASELINES[name](window.past, self.protocol.horizon)[None], window.future)
+                tally.add(BASELINES[name](window.past, self.protocol.horizon)[None], window)
             self._true_jerks.append(metrics.jerk(window.future.joints, window.future.valid))
 
     def rows(self) -> list[Row]:
         rows = []
         for model, steps, tallies in self._runs:
             name = model.name
-            if not isinstance(model, MotionModel):
+            if isinstance(model, Outside):
+                model.finish(len(self._true_jerks))
+                steps = None
+            elif not isinstance(model, MotionModel):
                 steps = steps or model.config.action_steps
             elif model.decoder == "latentact":
                 name, steps = f"{name} ({model.decoder})", None
@@ -68,7 +81,13 @@ class MotionScorer:
             return [model.recover(window.whole, len(window.past) - 1, **options) for window in windows]
         if isinstance(model, MotionModel):
             options["point"] = [window.point for window in windows] if model.config.seen.point else None
-            options["goal"] = [window.goal for window in windows] if model.config.seen.image_width else None
+            stored = model.config.image_encoder == STORED
+            goals = [window.goal_features if stored else window.goal for window in windows]
+            options["goal"] = goals if model.config.seen.image_width else None
+            if self.protocol.painted_out and not stored and any(window.past.video is None for window in windows):
+                raise HandcastError(
+                    f"the data has no painted-out pictures, only features, which {model.name} cannot read"
+                )
         return model.predict([window.past for window in windows], horizon=self.protocol.horizon, **options)
 
 
@@ -79,9 +98,13 @@ class _Tally:
         self.scores: dict[str, list[float]] = defaultdict(list)
         self.contacts = np.zeros(3, int)
         self.codes: list[torch.Tensor] = []
+        self.episodes: list[int] = []
+        self.by_frame: list[ndarray] = []
 
-    def add(self, samples: ndarray, future: Episode) -> None:
-        true, valid = future.joints, future.valid
+    def add(self, samples: ndarray, window: Window) -> None:
+        true, valid = window.future.joints, window.future.valid
+        self.episodes.append(window.episode)
+        self.by_frame.append(metrics.average_distance(samples[0][:, None], true[:, None], valid[:, None]))
         average, final = (metrics.average_distance(samples, true, valid), metrics.final_distance(samples, true, valid))
         scores = {
             "average_mm": average[0],
@@ -105,6 +128,8 @@ class _Tally:
             **{metric: mean_score(scores, 1000) for metric, scores in self.scores.items()},
             contact_f1=metrics.ContactCounts(*self.contacts.tolist()).f1 if self.contacts.any() else None,
             perplexity=perplexity(torch.cat(self.codes)).tolist() if self.codes else None,
+            intervals=intervals(self.scores, self.episodes, 1000),
+            by_frame_mm=[mean_score(frame, 1000) for frame in np.transpose(self.by_frame)],
         )
 
 

@@ -1,14 +1,42 @@
-"""The result of an evaluation, as JSON or as a table."""
+"""The result of an evaluation."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-from rich.table import Column, Table
-from rich.text import Text
+from rich.table import Table
 
 from handcast.evaluation.protocols import Protocol
+from handcast.evaluation.sheets import Sheet, cell
+
+Intervals = dict[str, tuple[float, float]]
+
+# For each figure, its label and its decimal places.
+_MOTION = {
+    "average_mm": ("average distance", 1),
+    "final_mm": ("final distance", 1),
+    "best_average_mm": ("average, best of K", 1),
+    "best_final_mm": ("final, best of K", 1),
+    "mpjpe_mm": ("MPJPE", 1),
+    "mpjpe_pa_mm": ("MPJPE-PA", 1),
+    "mpjpe_fa_mm": ("MPJPE-FA", 1),
+    "jerk_mm": ("jerk", 1),
+    "diversity_mm": ("diversity", 1),
+    "contact_f1": ("contact F1", 3),
+    "perplexity": ("perplexity by level", 0),
+    "steps": ("steps", 0),
+    "samples": ("K", 0),
+}
+_VIDEO = {
+    "psnr": ("PSNR, dB", 2),
+    "ssim": ("SSIM", 3),
+    "hand_similarity": ("hand-region similarity", 3),
+    "hand_iou": ("hand IoU", 3),
+    "own_iou": ("IoU with its own motion", 3),
+    "frechet": ("Fréchet distance", 1),
+    "lpips": ("LPIPS", 3),
+    "fvd": ("FVD", 1),
+    "steps": ("steps", 0),
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +60,9 @@ class Row:
     diversity_mm: float | None
     contact_f1: float | None
     perplexity: list[float] | None
+    intervals: Intervals = field(default_factory=dict)
+    # The distance in each future frame.
+    by_frame_mm: list[float | None] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -49,6 +80,7 @@ class VideoRow:
     frechet: float | None = None
     lpips: float | None = None
     fvd: float | None = None
+    intervals: Intervals = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,29 +92,17 @@ class VideoReport:
     finder: str
     # The spread of the still baseline's blur, in pixels.
     blur: float
-    # What the finder scores on the true video at this size, which a model can hardly beat.
+    # What the finder scores on the true video at this size.
     true_hand_iou: float | None
     rows: list[VideoRow]
 
-    def table(self) -> Table:
-        caption = (
+    def caption(self) -> str:
+        return (
             f"Future frames at {self.size[0]}×{self.size[1]}. Features of every {self.frame_stride} frames: "
             f"{self.frame_encoder} for the Fréchet distance, {self.hand_encoder} for the hand regions. "
             f"The best blur is {self.blur:g} px. Hands are found by the {self.finder} finder, whose IoU on the "
-            f"true video is {_cell(self.true_hand_iou, 3)}."
+            f"true video is {cell(self.true_hand_iou, 3)}."
         )
-        lines = {
-            "psnr": ("PSNR, dB", 2),
-            "ssim": ("SSIM", 3),
-            "hand_similarity": ("hand-region similarity", 3),
-            "hand_iou": ("hand IoU", 3),
-            "own_iou": ("IoU with its own motion", 3),
-            "frechet": ("Fréchet distance", 1),
-            "lpips": ("LPIPS", 3),
-            "fvd": ("FVD", 1),
-            "steps": ("steps", 0),
-        }
-        return _table(self.rows, lines, caption)
 
 
 @dataclass(frozen=True)
@@ -107,55 +127,23 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    def tables(self) -> list[Table | Text]:
-        return [self.table() if self.rows else Text(self._caption()), *([self.video.table()] if self.video else [])]
-
-    def _caption(self) -> str:
-        protocol, k = self.protocol, self.samples
-        return (
-            f"{self.data}, split {self.split}, {' and '.join(self.sources)} hands: {self.windows} windows of "
-            f"{self.episodes} episodes. Protocol {protocol.name}: {protocol.observed} frames observed, "
-            f"{protocol.horizon} predicted, from {', '.join(protocol.inputs)}. K = {k}, seed {self.seed}. "
-            f"Millimetres. The true motion's jerk is {_cell(self.true_jerk_mm)}."
-        )
-
     def table(self) -> Table:
-        labels = {
-            "average_mm": "average distance",
-            "final_mm": "final distance",
-            "best_average_mm": "average, best of K",
-            "best_final_mm": "final, best of K",
-            "mpjpe_mm": "MPJPE",
-            "mpjpe_pa_mm": "MPJPE-PA",
-            "mpjpe_fa_mm": "MPJPE-FA",
-            "jerk_mm": "jerk",
-            "diversity_mm": "diversity",
-            "contact_f1": "contact F1",
-            "perplexity": "perplexity by level",
-            "steps": "steps",
-            "samples": "K",
-        }
-        lines = {field: (label, 3 if "f1" in field else 1) for field, label in labels.items()}
-        return _table(self.rows, lines, self._caption())
+        """The first of the sheets, for a terminal."""
+        return self.sheets()[0].table()
 
-
-def mean_score(scores: Sequence[Any], scale: float = 1.0) -> float | None:
-    """The mean over the windows that could be scored."""
-    values = np.array(scores, float)
-    return None if np.isnan(values).all() else float(scale * np.nanmean(values))
-
-
-def _table(rows: Sequence[Row | VideoRow], lines: dict[str, tuple[str, int]], caption: str) -> Table:
-    """A column for each model, so that it fits a narrow terminal."""
-    table = Table(Column(no_wrap=True), caption=Text(caption), caption_justify="left")
-    for row in rows:
-        table.add_column(Text(row.name), justify="right", overflow="fold")
-    for field, (label, digits) in lines.items():
-        table.add_row(label, *(_cell(getattr(row, field), digits) for row in rows))
-    return table
-
-
-def _cell(value: float | list[float] | None, digits: int = 1) -> str:
-    if isinstance(value, list):
-        return " ".join(_cell(item, 0) for item in value)
-    return "–" if value is None else str(value) if isinstance(value, int) else f"{value:.{digits}f}"
+    def sheets(self) -> list[Sheet]:
+        """The motion's figures and the video's, as far as there are any."""
+        protocol = self.protocol
+        caption = (
+            f"{self.data}, split {self.split}; {' and '.join(self.sources)} hands: {self.windows} windows of "
+            f"{self.episodes} episodes. Protocol {protocol.name}: {protocol.observed} frames observed, "
+            f"{protocol.horizon} predicted, from {', '.join(protocol.inputs)}. Seed {self.seed}. "
+            "Brackets hold 95% bootstrap intervals over episodes. "
+        )
+        motion = Sheet.of(
+            self.rows, _MOTION, f"{caption}Millimetres. The true motion's jerk is {cell(self.true_jerk_mm)}."
+        )
+        video = (
+            [Sheet.of(self.video.rows, _VIDEO, caption * (not self.rows) + self.video.caption())] if self.video else []
+        )
+        return [motion] * bool(self.rows) + video

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from handcast.data import Dataset
+from handcast.data.splits import is_divided, split_by
 from handcast.errors import HandcastError
+from handcast.evaluation.forecasters import Outside, Saved
 from handcast.evaluation.motion import MotionScorer
 from handcast.evaluation.protocols import FPS, Protocol, Window, find_protocol
 from handcast.evaluation.report import Report
@@ -24,31 +27,40 @@ def evaluate(
     data: Dataset | PathLike,
     protocol: Protocol | str | None = None,
     *,
-    samples: Counts = 5,
+    split: str | None = None,
+    samples: Counts | None = None,
     steps: Counts | None = None,
     seed: int = 0,
     **video_options: Any,
 ) -> Report:
-    """Score a model or a list of them, loaded or by name, with baselines that learn nothing always beside them.
+    """Score models, with baselines that learn nothing always beside them.
 
-    The protocol is by default `history`, or `film` if every model is a world model. Several `steps` or `samples`
-    give a row each. `video_options` are the fields of `VideoOptions`.
+    Args:
+        models: One or a list: models, their names, functions from an episode to samples, or .npz files of samples.
+        protocol: By default `history`, or `film` if every model is a world model.
+        split: Score its test part. By default all of the data, unless that holds its publishers' train part too.
+        samples: K, in place of the protocol's. Several give a row each, and so do several `steps`.
+        video_options: The fields of `VideoOptions`.
     """
     protocol = find_protocol(protocol) if isinstance(protocol, str) else protocol
-    dataset = data if isinstance(data, Dataset) else Dataset(data)
-    given = models if isinstance(models, list | tuple) else [models]
-    loaded = [load(model) if isinstance(model, str | os.PathLike) else model for model in given]
-    worlds = [model for model in loaded if not isinstance(model, MotionModel)]
+    dataset, description = scored_part(data, split)
+    loaded = [forecaster(model) for model in (models if isinstance(models, list | tuple) else [models])]
+    worlds = [model for model in loaded if not isinstance(model, MotionModel | Outside)]
     protocol = protocol or find_protocol("film" if worlds and worlds == loaded else "history")
     _check(loaded, worlds, protocol)
-    ks, sweep = sorted(set(_listed(samples))), [*dict.fromkeys(_listed(steps))] or _DEFAULT_STEPS
+    ks, sweep = sorted(set(_listed(samples) or protocol.samples)), [*dict.fromkeys(_listed(steps))] or _DEFAULT_STEPS
     if not ks or ks[0] < 1:
         raise HandcastError(f"samples is {samples}; give 1 or more")
 
     def windows(description: str) -> Iterator[Window]:
         return protocol.windows(with_progress(dataset, description))
 
-    motion, video = MotionScorer([(m, s) for m in loaded for s in sweep], protocol, ks, seed), None
+    motion, video = (
+        MotionScorer(
+            [(m, s) for m in loaded for s in (sweep[:1] if isinstance(m, Outside) else sweep)], protocol, ks, seed
+        ),
+        None,
+    )
     if worlds and protocol.makes_video:
         from handcast.evaluation.video import VideoOptions, VideoScorer
 
@@ -69,14 +81,15 @@ def evaluate(
         raise HandcastError(
             f"{dataset.path} has no window for protocol {protocol.name}; it needs an episode of "
             f"{protocol.observed + protocol.horizon} frames at {FPS:g} fps, with a hand in it"
-            + " and a video"
-            * protocol.needs_video
+            + " and a video" * protocol.needs_video
+            + " and a contact point" * ("hands" not in protocol.inputs)
+            + " and a picture without hands" * protocol.painted_out
         )
     return Report(
         protocol=protocol,
         data=dataset.path.name,
         fingerprint=dataset.fingerprint,
-        split="+".join(sorted(splits)),
+        split=description or "+".join(sorted(splits)),
         sources=sorted(sources),
         seed=seed,
         samples=ks[-1],
@@ -89,12 +102,26 @@ def evaluate(
     )
 
 
+def scored_part(data: Dataset | PathLike, split: str | None) -> tuple[Dataset, str]:
+    """The episodes to score and, if they are a split's, its description."""
+    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    if split is None and not is_divided(dataset):
+        return dataset, ""
+    return split_by(dataset, split or "official")[2:]
+
+
+def forecaster(model: Any, **loading: Any) -> Any:
+    if isinstance(model, str | os.PathLike):
+        return Saved(Path(model)) if Path(model).suffix.lower() == ".npz" else load(model, **loading)
+    return Outside(getattr(model, "__name__", type(model).__name__), model) if callable(model) else model
+
+
 def _check(models: list[Any], worlds: list[Any], protocol: Protocol) -> None:
     for model in models:
-        if model.config.fps != FPS:
+        if not isinstance(model, Outside) and model.config.fps != FPS:
             raise HandcastError(f"{model.name} runs at {model.config.fps:g} fps; the protocols need {FPS:g}")
         if model not in worlds and {"motion", "video"} & set(protocol.inputs):
-            raise HandcastError(f"protocol {protocol.name} is for world models, and {model.name} is a motion model")
+            raise HandcastError(f"protocol {protocol.name} is for world models, and {model.name} is not one")
     if protocol.makes_video and len({(model.config.size, model.config.released) for model in worlds}) > 1:
         raise HandcastError("these world models make pictures of different sizes; evaluate them one at a time")
 

@@ -12,8 +12,9 @@ from numpy import ndarray
 from handcast.errors import HandcastError
 from handcast.evaluation import video_metrics as metrics
 from handcast.evaluation.boxes import Finder, found_boxes, known_boxes
+from handcast.evaluation.intervals import intervals, mean_score
 from handcast.evaluation.protocols import Window
-from handcast.evaluation.report import VideoReport, VideoRow, mean_score
+from handcast.evaluation.report import VideoReport, VideoRow
 from handcast.evaluation.video_metrics import Network, Pictures
 from handcast.files import PathLike
 from handcast.geometry.cameras import Intrinsics
@@ -75,11 +76,14 @@ class VideoScorer:
         self._hands = self._frames if same else ImageEncoder(options.hand_encoder, 224, device)
         self._lpips, self._fvd = (n and metrics.supplied_network(n) for n in (options.lpips, options.fvd))
         self._true, self._tallies = _Tally(), defaultdict[tuple[str, int | None], _Tally](_Tally)
+        self._episodes: list[int] = []
         self.blur = self._best_blur(windows)
 
     def add(self, window: Window, runs: Iterable[tuple["WorldModel", int | None]], joint: bool, seed: int) -> None:
+        self._episodes.append(window.episode)
         truth, size = self._truth(window), self.config.size
-        for model, steps in runs:
+        # A model that is listed twice is scored once.
+        for model, steps in {(m.name, s or m.config.steps): (m, s) for m, s in runs}.values():
             if joint:
                 made = model.generate(window.past, horizon=len(window.future), steps=steps, seed=seed)
             else:
@@ -103,6 +107,7 @@ class VideoScorer:
                 **{metric: mean_score(scores) for metric, scores in tally.scores.items()},
                 frechet=distance(tally.frames, self._true.frames),
                 fvd=distance(tally.clips, self._true.clips),
+                intervals=intervals(tally.scores, self._episodes),
             )
             for (name, steps), tally in self._tallies.items()
         ]
@@ -151,9 +156,8 @@ class VideoScorer:
         scores = tally.scores
         scores["psnr"].append(metrics.psnr(pictures, truth.pictures))
         scores["ssim"].append(metrics.ssim(pictures, truth.pictures))
-        if len(truth.with_hands):
-            hands = self._hand_features(pictures, truth.boxes, truth.with_hands)
-            scores["hand_similarity"].append(float(metrics.cosine(hands, truth.hands).mean()))
+        hands = self._hand_features(pictures, truth.boxes, truth.with_hands)
+        scores["hand_similarity"].append(float(metrics.cosine(hands, truth.hands).mean()) if len(hands) else np.nan)
         if self._lpips:
             scores["lpips"].append(
                 float(self._lpips(*(_signed(x[truth.sampled]) for x in (pictures, truth.pictures))).mean())

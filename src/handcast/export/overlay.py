@@ -13,7 +13,7 @@ from handcast.data import Episode, Prediction
 from handcast.files import PathLike, require_unused
 from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
 from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
-from handcast.hands.registry import hand_model
+from handcast.hands.registry import hand_model, is_at_hand
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
@@ -87,7 +87,7 @@ def comparison_frames(prediction: Prediction, truth: Episode) -> Iterator[Pictur
 def _with_hands(
     pictures: Iterator[Picture], K: Intrinsics, hands: Episode, cameras: ndarray, pale: bool = False
 ) -> Iterator[Picture]:
-    model = hand_model()
+    model = hand_model(hands.hand_model if is_at_hand(hands.hand_model) else "builtin")
     for start in range(0, len(hands), 256):
         part, views = hands[start : start + 256], invert(cameras[start : start + 256])
         local = torch.tensor(transform_points(views[:, None], part.joints))

@@ -32,7 +32,10 @@ class BuiltinHand(HandModel):
                 torch.tensor(array, dtype=torch.float32)
                 for array in (rest.joints, rest.finger_axes[..., 1], rest.anchors, rest.offsets, rest.weights)
             )
-            self._axes = torch.tensor(rest.finger_axes, dtype=torch.float32).repeat_interleave(3, 0)
+            # Changes of axes for all 15 joints at once, as one product each: tiny ones are slow.
+            axes, same = torch.tensor(rest.finger_axes, dtype=torch.float32).repeat_interleave(3, 0), torch.eye(15)
+            self._to_directions = torch.einsum("jak,jb,ji->jabki", axes, axes[..., 1], same).reshape(135, 45)
+            self._from_swings = torch.einsum("jak,jbl,ji->klijab", axes, axes, same).reshape(135, 135)
             # The left hand is the right one with x negated.
             self._mirror = torch.tensor([[-1.0, 1, 1], [1, 1, 1]])[:, None]
             self.mean_shape = _shape_of(self._joints)
@@ -61,7 +64,7 @@ class BuiltinHand(HandModel):
         joints = torch.where(valid[..., None, None], joints, self._joints.to(joints) * mirror)
         position = joints[..., 0, :]
         offsets = joints - position[..., None, :]
-        rotation = _palm_axes(offsets * mirror) * mirror * mirror.mT
+        rotation = palm_axes(offsets * mirror) * mirror * mirror.mT
         local = offsets @ rotation * mirror
 
         # A hand that is never seen keeps the template's shape, which its stand-in joints have.
@@ -75,22 +78,24 @@ class BuiltinHand(HandModel):
         fingers = []
         for phalanx in range(3):
             direction = normalize(targets[..., phalanx + 1, :] - start, dim=-1)
-            fingers.append(_swing(pointing, (direction[..., None, :] @ parent)[..., 0, :]))
+            fingers.append(swing(pointing, (direction[..., None, :] @ parent)[..., 0, :]))
             parent = parent @ fingers[-1]
             start = start + phalanges[..., phalanx, None] * direction
         return Fit(shape, HandPose(position, rotation, torch.stack(fingers, -3).flatten(-4, -3)))
 
     def angles(self, fingers: Float[Tensor, "*batch 15 3 3"]) -> Float[Tensor, "*batch 15 2"]:
         """Each joint's bend toward the palm and its lean to the side, in radians."""
-        axes = self._axes.to(fingers)
-        x, y, z = ((fingers * axes[:, None, :, 1]).sum(-1)[..., None] * axes).sum(-2).unbind(-1)
+        x, y, z = (fingers.flatten(-3) @ self._to_directions.to(fingers)).unflatten(-1, (3, 15)).unbind(-2)
         return torch.stack([torch.atan2(-z, y), torch.asin(x.clamp(-1, 1))], -1)
 
     def limited(self, fingers: Tensor) -> Tensor:
-        axes, limits = self._axes.to(fingers), fingers.new_tensor(np.radians(LIMITS))
+        limits = fingers.new_tensor(np.radians(LIMITS))
         bend, lean = self.angles(fingers).clamp(limits[..., 0], limits[..., 1]).unbind(-1)
-        direction = torch.stack([lean.sin(), lean.cos() * bend.cos(), -lean.cos() * bend.sin()], -1)
-        return _swing(axes[..., 1], (axes * direction[..., None, :]).sum(-1))
+        x, y, z = lean.sin(), lean.cos() * bend.cos(), -lean.cos() * bend.sin()
+        # The swing from y to (x, y, z), in the finger's own axes.
+        xx, xz, zz = (a * b / (1 + y) for a, b in ((x, x), (x, z), (z, z)))
+        swings = torch.cat([1 - xx, x, -xz, -x, y, -z, -xz, z, 1 - zz], -1)
+        return (swings @ self._from_swings.to(fingers)).unflatten(-1, (15, 3, 3))
 
     def _articulate(self, shape: Tensor, fingers: Tensor) -> tuple[Tensor, Tensor]:
         """A right hand's joints, and the rotation of each phalanx, in the wrist's frame."""
@@ -108,7 +113,7 @@ class BuiltinHand(HandModel):
 def _shape_of(local: Float[Tensor, "*batch 21 3"]) -> Float[Tensor, "*batch 30"]:
     lengths = (local[..., 1:, :] - local[..., BONE_STARTS, :]).norm(dim=-1)
     x, y, z = local[..., KNUCKLES, :].unbind(-1)
-    return torch.cat([lengths, torch.atan2(x, y), torch.atan2(z, torch.hypot(x, y))], -1)
+    return torch.cat([lengths, torch.atan2(x, y), torch.atan2(z, (x * x + y * y).sqrt())], -1)
 
 
 def _bones(shape: Tensor) -> tuple[Float[Tensor, "*batch 5 3"], Float[Tensor, "*batch 5 3"]]:
@@ -123,17 +128,14 @@ def _chain(knuckles: Tensor, bones: Float[Tensor, "*batch 5 3 3"]) -> Float[Tens
     return torch.nn.functional.pad(fingers.flatten(-3, -2), (0, 0, 1, 0))
 
 
-def _palm_axes(offsets: Float[Tensor, "*batch 21 3"]) -> Float[Tensor, "*batch 3 3"]:
+def palm_axes(offsets: Float[Tensor, "*batch 21 3"]) -> Float[Tensor, "*batch 3 3"]:
     """A right wrist's axes, from the four knuckles, which move least within the hand."""
     y = normalize(offsets[..., 5::4, :].sum(-2), dim=-1)
     z = normalize(torch.linalg.cross(offsets[..., 17, :] - offsets[..., 5, :], y), dim=-1)
     return torch.stack([torch.linalg.cross(y, z), y, z], -1)
 
 
-def _swing(start: Float[Tensor, "*#b 3"], end: Float[Tensor, "*#b 3"]) -> Float[Tensor, "*b 3 3"]:
-    """The smallest rotation from one unit vector to another: two reflections."""
+def swing(start: Float[Tensor, "*#b 3"], end: Float[Tensor, "*#b 3"]) -> Float[Tensor, "*b 3 3"]:
+    """The smallest rotation from one unit vector to another."""
     half = normalize(start + end, dim=-1)
-    identity = torch.eye(3).to(end)
-    return (identity - 2 * half[..., None] * half[..., None, :]) @ (
-        identity - 2 * start[..., None] * start[..., None, :]
-    )
+    return torch.eye(3).to(end) + 2 * (end[..., None] * start[..., None, :] - half[..., None] * half[..., None, :])

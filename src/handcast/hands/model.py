@@ -57,3 +57,7 @@ class HandModel(ABC):
     @abstractmethod
     def fit(self, joints: Float[Tensor, "*batch T 2 21 3"], valid: Bool[Tensor, "*batch T 2"]) -> Fit:
         """The shape and poses that give these joints. A hand that is not valid gets a flat rest pose."""
+
+    def residual(self, joints: Float[Tensor, "*batch T 2 21 3"], valid: Bool[Tensor, "*batch T 2"]) -> float:
+        """The mean distance, in metres, from the valid joints to those of their fit."""
+        return (self.joints(*self.fit(joints, valid)) - joints)[valid].norm(dim=-1).mean().item()

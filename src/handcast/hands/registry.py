@@ -1,16 +1,31 @@
 """Hand models by name."""
 
+import os
 from functools import cache
 
 from handcast.errors import HandcastError
 from handcast.hands.builtin import BuiltinHand
 from handcast.hands.model import HandModel
 
-_MODELS = {BuiltinHand.name: BuiltinHand}
+# Contacts can follow a mesh whose files are not at hand.
+VERTEX_COUNTS = {"builtin": 714, "mano": 778}
+
+
+def hand_model(name: str = "builtin") -> HandModel:
+    if name not in VERTEX_COUNTS:
+        raise HandcastError(f"there is no hand model named {name!r}; choose from {', '.join(VERTEX_COUNTS)}")
+    return _mano(os.environ.get("HANDCAST_MANO")) if name == "mano" else _builtin()
+
+
+def is_at_hand(name: str) -> bool:
+    return name == "builtin" or (name == "mano" and bool(os.environ.get("HANDCAST_MANO")))
+
+
+_builtin = cache(BuiltinHand)
 
 
 @cache
-def hand_model(name: str = "builtin") -> HandModel:
-    if name not in _MODELS:
-        raise HandcastError(f"there is no hand model named {name!r}; choose from {', '.join(_MODELS)}")
-    return _MODELS[name]()
+def _mano(folder: str | None) -> HandModel:
+    from handcast.hands.mano import Mano
+
+    return Mano(folder)

@@ -1,6 +1,7 @@
 """Photos as upright RGB arrays."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
@@ -13,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
 from handcast.geometry.cameras import Size, field_of_view
+from handcast.limits import MOST_PIXELS, check_picture_size
 
 Picture = UInt8[np.ndarray, "height width 3"]
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".avif", ".webp", ".tif", ".tiff", ".bmp")
@@ -52,9 +54,17 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
     path = require_file(path)
     register_heif_opener()
     try:
-        with Image.open(path) as image:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path) as image,
+        ):
+            check_picture_size(path, *image.size)
             yield image
-    except (OSError, ValueError, EOFError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
+    except HandcastError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise HandcastError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it") from error
+    except (OSError, ValueError, EOFError, SyntaxError, RuntimeError) as error:
         raise HandcastError(f"{path} is not a readable picture ({error}); save it again") from error
 
 

@@ -16,6 +16,7 @@ from jaxtyping import Float, Int, UInt8
 from handcast.errors import HandcastError
 from handcast.files import PathLike, atomic, require_file
 from handcast.geometry.cameras import Size
+from handcast.limits import check_picture_size
 from handcast.media.images import Picture, resize
 
 # PyAV is imported where it is used, so that frames in memory need no codec.
@@ -182,7 +183,9 @@ def _decoding(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.V
         with av.open(str(path.resolve()), "r", options={"protocol_whitelist": "file"}) as container:
             if not container.streams.video:
                 raise HandcastError(f"{path} holds no video; give a video file")
-            yield container, container.streams.video[0]
+            stream = container.streams.video[0]
+            check_picture_size(path, stream.width, stream.height)
+            yield container, stream
     except av.FFmpegError as error:
         raise HandcastError(f"{path} is not a readable video ({error.strerror}); copy or export it again") from error
 

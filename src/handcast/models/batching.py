@@ -30,6 +30,8 @@ class Track(NamedTuple):
     @staticmethod
     def observed(episode: Episode, now: float, fps: float, frames: int) -> "Track":
         """The history that a model may see at frame `now`, read at `fps`."""
+        if fps == episode.fps and now == int(now) and now + 1 >= frames:
+            return Track(*episode.observed, episode.T_world_camera).at(slice(int(now) + 1 - frames, int(now) + 1))
         past = episode.around(now, range(1 - frames, 1), fps)
         return Track(*past.observed, past.T_world_camera)
 
@@ -51,9 +53,13 @@ def stacked(arrays: Sequence[ndarray]) -> Tensor:
 
 
 def map_tensors(batch: T, function: Callable[[Tensor], Any]) -> T:
-    """Apply a function to every tensor in nested dataclasses."""
+    """Apply a function to every tensor in nested lists, dataclasses and named tuples."""
     if isinstance(batch, Tensor):
         return function(batch)
+    if isinstance(batch, list):
+        return [map_tensors(item, function) for item in batch]  # type: ignore[return-value]
+    if isinstance(batch, tuple) and hasattr(batch, "_make"):
+        return batch._make(map_tensors(value, function) for value in batch)
     if not is_dataclass(batch) or isinstance(batch, type):
         return batch
     return replace(batch, **{f.name: map_tensors(getattr(batch, f.name), function) for f in fields(batch)})

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
 from handcast.errors import HandcastError, check_version
 from handcast.files import atomic, require_file
 
-VERSION = 1
+VERSION = 2
 MODEL_FILE = "model.safetensors"
 
 
@@ -27,7 +27,13 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in self.tensors.items()}
         with atomic(path) as draft:
-            draft.write_bytes(save(tensors, {"handcast": json.dumps(self.facts | {"version": VERSION})}))
+            draft.touch()
+            mode = draft.stat().st_mode
+            try:
+                save_file(tensors, draft, {"handcast": json.dumps(self.facts | {"version": VERSION})})
+            except SafetensorError as error:
+                raise OSError(f"could not write {path} ({error})") from error
+            draft.chmod(mode)  # The library makes its files private.
 
     @classmethod
     def read(cls, path: Path, kind: str) -> Self:

@@ -1,6 +1,7 @@
 """Frozen image, text and vision-language encoders, chosen by hub name or folder, loaded on first use.
 
-`builtin/pixels` and `builtin/words` have no weights, and let the tiny recipes run offline.
+`builtin/pixels` and `builtin/words` have no weights, and let the tiny recipes run offline. `builtin/stored`
+stands for the features that came with the data.
 """
 
 import re
@@ -19,7 +20,7 @@ from PIL import Image
 from handcast.errors import HandcastError
 from handcast.media.images import Picture, fit_within, resize
 
-PIXELS, WORDS = "builtin/pixels", "builtin/words"
+PIXELS, WORDS, STORED = "builtin/pixels", "builtin/words", "builtin/stored"
 VLM_PROMPT = (
     "The task is: {text}\nWhich part of which object will the hand touch, "
     "and how will the wrist and the fingers move to do it?"

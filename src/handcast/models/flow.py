@@ -10,7 +10,7 @@ many, where one Euler step of a plain flow would return the mean. The world mode
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 SHORTCUT_STEPS = (1, 2, 4)
+Time = TypeVar("Time", float, Tensor)
 
 # (x, t, d) ↦ velocity. `flow_problem` calls it on the first rows of the batch alone.
 Velocity = Callable[[Tensor, Float[Tensor, " batch"], Float[Tensor, " batch"]], Tensor]
@@ -80,7 +81,7 @@ def velocity_toward(clean: Tensor, x: Tensor, t: Float[Tensor, " batch"]) -> Ten
     return (clean - x) / _like(1 - t, x)
 
 
-def shifted(progress: Tensor, shift: float) -> Tensor:
+def shifted(progress: Time, shift: float) -> Time:
     """The time at a share of the way through a schedule. A shift over 1 lingers near the noise."""
     return progress / (shift - (shift - 1) * progress)
 
@@ -90,8 +91,8 @@ def sample(velocity: Velocity, noise: Tensor, steps: int, shift: float = 1.0, or
 
     A higher order is Adams and Bashforth's method, which also uses the last velocities, at no more passes.
     """
-    x, ones = noise, noise.new_ones(len(noise))
-    times = shifted(torch.arange(steps + 1, dtype=torch.float64) / steps, shift).tolist()
+    x, ones = noise, noise.new_ones(noise.shape[0])
+    times = [shifted(step / steps, shift) for step in range(steps + 1)]
     d = ones / steps * (steps in SHORTCUT_STEPS and shift == 1)
     recent: list[Tensor] = []
     for step in range(steps):

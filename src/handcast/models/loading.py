@@ -37,15 +37,15 @@ def load(
 
     Args:
         decoder: For a motion model; "latentact" selects the baseline.
-        dtype: For a world model. One of the released design takes bfloat16 on CUDA, and its file's type on a CPU.
+        dtype: The type to compute in. docs/speed.md gives the defaults; `torch.float32` is the exact path.
         offload: Keep a world model's blocks in the CPU's memory between uses. By default, if the GPU is too small.
         encoders: For a world model, a folder or hub id in place of the one that its config names.
     """
-    paths = _find(str(model))
+    paths = find_model(str(model))
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     with naming(paths[0]):
         if read_facts(paths[0]).get("kind", "world model") != "world model":
-            return MotionModel(MotionNetwork.read(paths[0]).to(device), str(model), decoder)
+            return MotionModel(MotionNetwork.read(paths[0]).to(device), str(model), decoder, dtype)
     from handcast.models.world.model import WorldModel
     from handcast.models.world.weights import Weights
 
@@ -67,7 +67,7 @@ def load_world(model: PathLike, encoders: PathLike | None = None) -> "WorldModel
     return loaded
 
 
-def _find(name: str) -> list[Path]:
+def find_model(name: str) -> list[Path]:
     bundled = {path.stem: path for path in BUNDLED.glob("*.safetensors")}
     path = Path(name)
     if name in bundled:

@@ -1,7 +1,6 @@
 """Checks on what a user asks of either model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -36,7 +35,8 @@ def last_observed(past: Episode, text: str | None) -> Episode:
     last = past[-1:]
     joints, valid = last.observed
     text = past.text_at(len(past) - 1) if text is None else text
-    return replace(last, joints=joints, valid=valid, causal_joints=None, text=text)
+    changes = {"joints": joints, "valid": valid, "causal_joints": None, "causal_valid": None, "text": str(text)}
+    return Episode(**vars(last) | changes, _checked=True)
 
 
 def _count(name: str, value: object, least: int, most: int) -> int:

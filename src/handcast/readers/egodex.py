@@ -1,5 +1,7 @@
 """EgoDex: `<task>/<n>.hdf5`, with its video in `<n>.mp4` if there is one."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ from handcast.data import Episode
 from handcast.errors import HandcastError
 from handcast.hands.skeleton import SIDES
 from handcast.media.video import VideoFile
+from handcast.readers.openego import JOINTS_FILE
+from handcast.readers.sources import Companions, Format, hdf5_array
 
 _JOINTS = ["Hand"] + [
     finger + joint
@@ -18,10 +22,10 @@ _JOINTS = ["Hand"] + [
 ]
 
 
-def read_egodex(path: Path) -> Episode:
+def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
     try:
         with h5py.File(path, "r") as file:
-            camera = _array(file, "transforms/camera", (4, 4))
+            camera = _array(file, "transforms/camera", (None, 4, 4))
             frames = len(camera)
             joints = [
                 [_array(file, f"transforms/{side}{joint}", (frames, 4, 4))[:, :3, 3] for joint in _JOINTS]
@@ -32,10 +36,11 @@ def read_egodex(path: Path) -> Episode:
             attributes = {key: _text(value) for key, value in file.attrs.items()}
     except (OSError, KeyError, RuntimeError) as error:
         raise HandcastError(f"{path} is cut short or is not HDF5; copy or download it again") from error
-    task = path.resolve().parent.name
+    task, part = path.resolve().parent.name, path.resolve().parent.parent.name
     labels = {"task": task, "object": attributes.get("object"), "scene": attributes.get("environment")}
+    labels["split"] = "test" if part == "test" else "train" if re.fullmatch(r"part\d|extra", part) else None
     videos = [video for suffix in (".mp4", ".MP4") if (video := path.with_suffix(suffix)).exists()]
-    return Episode(
+    yield Episode(
         joints=np.array(joints).transpose(2, 0, 1, 3),
         valid=valid,
         T_world_camera=camera,
@@ -48,12 +53,8 @@ def read_egodex(path: Path) -> Episode:
     )
 
 
-def _array(file: h5py.File, name: str, last_axes: tuple[int, ...]) -> np.ndarray:
-    if not isinstance(array := file.get(name), h5py.Dataset):
-        raise HandcastError(f"it has no '{name}'; give an EgoDex episode")
-    if array.shape[-len(last_axes) :] != last_axes:
-        raise HandcastError(f"'{name}' has shape {array.shape}, not {last_axes}; download it again")
-    return array[()]
+def _array(file: h5py.File, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    return hdf5_array(file, name, shape, "an EgoDex episode")
 
 
 def _tracked(file: h5py.File, side: str, frames: int) -> np.ndarray:
@@ -72,3 +73,11 @@ def _caption(attributes: dict[str, str]) -> str:
     if attributes.get("which_llm_description") in ("2", "2.0"):
         return attributes.get("llm_description2", "")
     return attributes.get("llm_description") or attributes.get("description", "")
+
+
+def _marks(path: Path) -> bool:
+    # OpenEgo keeps other HDF5 files beside its joints.
+    return path.suffix.lower() in (".hdf5", ".h5") and not path.with_name(JOINTS_FILE).exists()
+
+
+EGODEX = Format(_marks, _clips)

@@ -1,14 +1,12 @@
 """From a seed to episodes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy import ndarray
 from numpy.random import Generator
 
@@ -20,7 +18,7 @@ from handcast.geometry import intrinsics_from_fov, invert, project, transform_po
 from handcast.geometry.cameras import Size
 from handcast.hands.skeleton import SIDES
 from handcast.media.video import ArrayVideo
-from handcast.parallel import in_parallel
+from handcast.parallel import in_parallel, torch_threads
 from handcast.progress import with_progress
 from handcast.simulation.actions import ACTIONS, Action, Cast, Performed
 from handcast.simulation.filming import Film, head_path
@@ -57,7 +55,8 @@ class Simulator:
         if index < 0:
             raise HandcastError(f"there is no scene {index}; give 0 or more")
         rng, name = np.random.default_rng([self.seed, index]), self.actions[index % len(self.actions)]
-        with _one_thread():
+        # Sums can round differently on more threads, and a worker process has one.
+        with torch_threads(1):
             line, cast, performed, take = stage(ACTIONS[name], rng)
         cameras, number = head_path(take, line, rng), int(rng.integers(ROOMS))
         film = Film(take, line.streams, room(number), cameras, rng)
@@ -146,14 +145,3 @@ def _indices(episodes: int | None) -> Iterator[int]:
     if episodes is not None and episodes < 1:
         raise HandcastError(f"episodes is {episodes}; give 1 or more")
     return count() if episodes is None else iter(range(episodes))
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Sums can round differently on more threads, and a worker process has one."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -10,7 +10,6 @@ from numpy import ndarray
 from handcast.geometry import unit
 from handcast.geometry.cameras import Intrinsics
 from handcast.media.images import Picture
-from handcast.tracking.depth import solve_depths
 from handcast.tracking.detector import Detection, HandDetector
 
 # Frames for which a lost hand is looked for where it was, and for which its track may still be taken up.
@@ -23,12 +22,17 @@ _SAME_HAND = 0.25
 _ARMS_REACH, _SURE = 0.85, 0.9
 
 
-@dataclass
+@dataclass(eq=False)
 class HandTrack:
     # Detections by frame, each from that frame and earlier ones alone.
     live: dict[int, Detection] = field(default_factory=dict)
     # Those found later, by following the hand backward.
     hindsight: dict[int, Detection] = field(default_factory=dict)
+    sightings: int = 0
+
+    def add(self, frame: int, hand: Detection) -> None:
+        self.live[frame] = hand
+        self.sightings += 1
 
     @property
     def last_frame(self) -> int:
@@ -50,29 +54,37 @@ def separation(a: Float[ndarray, "n 3"], b: Float[ndarray, "21 3"]) -> float:
 
 
 class Associator:
-    """Takes pictures in order. It follows up to two hands, and searches only while one is missing."""
+    """Takes pictures in order. It follows up to two hands, and searches only while one is missing.
 
-    def __init__(self, detector: HandDetector, K: Intrinsics) -> None:
+    If `live`, it never looks back, and keeps only the last detection of each open track.
+    """
+
+    def __init__(self, detector: HandDetector, K: Intrinsics, live: bool = False) -> None:
+        self._live = live
         self.tracks: list[HandTrack] = []
         self._detector, self._K = detector, K
         self._open: list[HandTrack] = []
-        self._recent: deque[tuple[int, Picture]] = deque(maxlen=_MEMORY)
+        self._recent: deque[tuple[int, Picture]] = deque(maxlen=0 if live else _MEMORY)
         self._turn = 0
 
     def step(self, frame: int, picture: Picture) -> list[Detection]:
         """The hands in this frame."""
         self._open = [track for track in self._open if frame - track.last_frame <= LONGEST_GAP]
+        if self._live:
+            self.tracks = list(self._open)
+            for track in self.tracks:
+                track.live = {track.last_frame: track.last}
         found: list[Detection] = []
         # Tracks seen last and longest go first, and so win a hand that two of them claim.
-        for track in sorted(self._open, key=lambda t: (-t.last_frame, -len(t.live))):
+        for track in sorted(self._open, key=lambda t: (-t.last_frame, -t.sightings)):
             if len(found) < 2 and frame - track.last_frame <= _RETRIES:
                 hand = self._detector.follow(picture, self._K, track.last.joints)
                 if hand and _is_another_hand(hand, found):
-                    track.live[frame] = hand
+                    track.add(frame, hand)
                     found.append(hand)
-        if not self._recent or (len(found) < 2 and frame % (1 + 2 * len(found)) == 0):
+        if not self._turn or (len(found) < 2 and frame % (1 + 2 * len(found)) == 0):
             self._turn += 1
-            hands = self._detector.search(picture, self._K, found, self._turn if self._recent else None)
+            hands = self._detector.search(picture, self._K, found, self._turn if self._turn > 1 else None)
             for hand in sorted(hands, key=lambda hand: -hand.score):
                 if len(found) < 2 and _is_another_hand(hand, found):
                     self._take_up(frame, hand)
@@ -87,7 +99,7 @@ class Associator:
         if not track.live:
             self.tracks.append(track)
             self._open.append(track)
-        track.live[frame] = hand
+        track.add(frame, hand)
         for earlier, picture in reversed(self._recent):
             others = [other for t in self.tracks[-8:] if (other := t.at(earlier))]
             before = (
@@ -100,7 +112,7 @@ class Associator:
 
 def _is_another_hand(hand: Detection, others: list[Detection]) -> bool:
     if hand.score < _SURE:
-        distance = hand.span * np.linalg.norm(solve_depths(hand.joints[None])[0].mean(0))
+        distance = hand.span * np.linalg.norm(hand.solved.mean(0))
         if distance > _ARMS_REACH:
             return False
     return all(separation(hand.joints, other.joints) > _SAME_HAND for other in others)

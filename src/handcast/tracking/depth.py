@@ -22,10 +22,6 @@ _LENGTH_NOISE, _RELIEF_NOISE = 0.004 + 0.05 * _LENGTHS, 0.04
 
 def solve_depths(joints: Float[ndarray, "n 21 3"]) -> Float[ndarray, "n 21 3"]:
     """Slide joints of any scale along their rays until they make a hand of average size, in metres."""
-    return np.concatenate([_gauss_newton(joints[i : i + 256]) for i in range(0, len(joints), 256)])
-
-
-def _gauss_newton(joints: ndarray) -> ndarray:
     distances = np.linalg.norm(joints, axis=-1, keepdims=True)
     scale = _LENGTHS.sum() / np.linalg.norm(_EDGES @ joints, axis=-1).sum(-1).clip(1e-9)
     rays, start = joints / distances, np.log(distances * scale[:, None, None])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from jaxtyping import Float
@@ -9,6 +10,7 @@ from numpy import ndarray
 
 from handcast.geometry.cameras import Intrinsics
 from handcast.media.images import Picture
+from handcast.tracking.depth import solve_depths
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Detection:
     right: float
     # The size at which the detector draws a hand, against that of its true joints.
     span: float = 1.0
+
+    @cached_property
+    def solved(self) -> Float[ndarray, "21 3"]:
+        """The joints of a hand of average size, in metres."""
+        return solve_depths(self.joints[None])[0]
 
 
 class HandDetector(Protocol):

@@ -17,15 +17,14 @@ from handcast.geometry import unit
 from handcast.hands.skeleton import BONE_STARTS, JOINTS, MIDDLE_KNUCKLE, WRIST, bone_lengths, hand_length
 from handcast.hands.template import template
 from handcast.tracking.association import HandTrack
-from handcast.tracking.depth import solve_depths
 from handcast.tracking.detector import Detection
-from handcast.tracking.smoothing import Noise, Series, filtered, smoothed
+from handcast.tracking.smoothing import Noise, Series, smoothed
 
 AVERAGE_HAND_LENGTH = float(hand_length(template().joints))
-# In radians, in the logarithm of distance, and in metres.
-DIRECTION, DISTANCE, SHAPE = Noise(0.006, 0.006), Noise(0.06, 0.008), Noise(0.006, 0.0024)
-# A track with fewer detections is taken for a false one. A causal track coasts for this many frames.
-_FEWEST, _COAST = 4, 2
+# Of the direction in radians, of the logarithm of distance, and of the shape in metres.
+NOISES = Noise(0.006, 0.006), Noise(0.06, 0.008), Noise(0.006, 0.0024)
+# A track with fewer detections is taken for a false one.
+_FEWEST = 4
 
 
 class Hands(NamedTuple):
@@ -40,12 +39,20 @@ class Clock(NamedTuple):
     delays: Float[ndarray, " T"]
 
 
+class Measured(NamedTuple):
+    """Detections as what is smoothed, in the order of `NOISES`, and as what is summed, already weighted."""
+
+    parts: tuple[Float[ndarray, "n 3"], Float[ndarray, "n 1"], Float[ndarray, "n 63"]]
+    weights: Float[ndarray, " n"]
+    bones: Float[ndarray, "n 20"]
+    # The log-odds that this is a right hand.
+    right: Float[ndarray, " n"]
+
+
 class _Lifted(NamedTuple):
     start: int
     joints: Float[ndarray, "n 21 3"]
-    valid: Bool[ndarray, " n"]
-    # The log-odds, summed over the frames that may count, that this is a right hand.
-    right: Float[ndarray, " n"]
+    right: float
 
 
 def lift(tracks: list[HandTrack], clock: Clock, length: float) -> Hands:
@@ -53,74 +60,48 @@ def lift(tracks: list[HandTrack], clock: Clock, length: float) -> Hands:
     frames = len(clock.delays)
     hands = Hands(np.zeros((frames, 2, JOINTS, 3), np.float32), np.zeros((frames, 2), bool))
     kept = [found for track in tracks if len(found := track.live | track.hindsight) >= min(_FEWEST, frames)]
-    lifted = [_lift(found, max(found) + 1, clock, length, causal=False) for found in kept]
-    for start, joints, valid, right in sorted(lifted, key=lambda track: -abs(track.right[-1])):
-        span, side = slice(start, start + len(joints)), int(right[-1] > 0)
+    lifted = [_lift(found, clock, length) for found in kept]
+    for start, joints, right in sorted(lifted, key=lambda track: -abs(track.right)):
+        span, side = slice(start, start + len(joints)), int(right > 0)
         # The surer track has its side. One that is seen at the same time is the other hand, if that is free.
         taken = hands.valid[span].mean(0)
         side = 1 - side if taken[side] > 0.2 + taken[1 - side] else side
         # Two tracks never touch, or the step from one to the other would read as motion.
-        free = valid & ~binary_dilation(hands.valid[:, side])[span]
+        free = ~binary_dilation(hands.valid[:, side])[span]
         hands.joints[span, side][free], hands.valid[span, side][free] = joints[free], True
     return hands
 
 
-def lift_causally(tracks: list[HandTrack], clock: Clock, length: float) -> Hands:
-    """Each frame from itself and earlier ones alone, as a live system would have it."""
-    frames = len(clock.delays)
-    hands = Hands(np.zeros((frames, 2, JOINTS, 3), np.float32), np.zeros((frames, 2), bool))
-    candidates: list[list[tuple[bool, float, int, ndarray]]] = [[] for _ in range(frames)]
-    for number, track in enumerate(tracks):
-        stop = min(track.last_frame + 1 + _COAST, frames)
-        start, joints, valid, right = _lift(track.live, stop, clock, length, causal=True)
-        for i in np.flatnonzero(valid):
-            candidates[start + i].append((start + i in track.live, right[i], number, joints[i]))
-    owners: dict[int, int] = {}
-    for frame, found in enumerate(candidates):
-        before, owners = owners, {}
-        for detected, odds, number, joints in sorted(found, key=lambda hand: (not hand[0], -abs(hand[1]))):
-            side = int(odds > 0)
-            side = 1 - side if side in owners and detected else side
-            if owners.setdefault(side, number) == number == before.get(side, number):
-                hands.joints[frame, side], hands.valid[frame, side] = joints, True
-    return hands
-
-
-def _lift(found: dict[int, Detection], stop: int, clock: Clock, length: float, causal: bool) -> _Lifted:
-    frames = np.array(sorted(found))
-    start, rows = frames[0], frames - frames[0]
-    seen = solve_depths(np.stack([found[frame].joints for frame in frames])) * (length / AVERAGE_HAND_LENGTH)
-    spans = np.array([found[frame].span for frame in frames])
-    world = seen @ clock.R_world_camera[frames].mT
+def measured(found: list[Detection], R_world_camera: Float[ndarray, "n 3 3"], length: float) -> Measured:
+    seen = np.stack([hand.solved for hand in found]) * (length / AVERAGE_HAND_LENGTH)
+    spans, scores, rights = np.array([(hand.span, hand.score, hand.right) for hand in found]).T
+    world, weights = seen @ R_world_camera.mT, scores**4 + 1e-3
     centres = world.mean(1)
     distances = np.linalg.norm(centres, axis=-1, keepdims=True)
+    parts = centres / distances, np.log(distances * spans[:, None]), (world - centres[:, None]).reshape(len(found), -1)
+    return Measured(parts, weights, weights[:, None] * bone_lengths(seen), weights * _right_votes(seen, rights))
+
+
+def assembled(parts: list[ndarray], bones: Float[ndarray, "#n 20"], length: float) -> Float[ndarray, "n 21 3"]:
+    """Joints from the smoothed parts, with bones of these proportions."""
+    directions, log_distances, shapes = parts
+    bones = bones * length / bones[:, MIDDLE_KNUCKLE - 1 : MIDDLE_KNUCKLE + 3].sum(-1, keepdims=True)
+    return (unit(directions) * np.exp(log_distances))[:, None] + _with_bones(shapes.reshape(-1, JOINTS, 3), bones)
+
+
+def _lift(found: dict[int, Detection], clock: Clock, length: float) -> _Lifted:
+    frames = np.array(sorted(found))
+    start, stop = frames[0], frames[-1] + 1
+    seen = measured([found[frame] for frame in frames], clock.R_world_camera[frames], length)
 
     def spread(values: ndarray) -> ndarray:
         whole = np.zeros((stop - start, *values.shape[1:]))
-        whole[rows] = values
+        whole[frames - start] = values
         return whole
 
-    def total(values: ndarray) -> ndarray:
-        """The sum over the frames that each frame may know of."""
-        return spread(values).cumsum(0) if causal else np.broadcast_to(values.sum(0), spread(values).shape)
-
-    def solve(values: ndarray, noise: Noise) -> ndarray:
-        series = Series(spread(values.reshape(len(rows), -1)), spread(weights), clock.delays[start:stop])
-        return filtered(series, noise) if causal else smoothed(series, noise)
-
-    weights = np.array([found[frame].score for frame in frames]) ** 4 + 1e-3
-    directions = unit(solve(centres / distances, DIRECTION))
-    shapes = solve(world - centres[:, None], SHAPE).reshape(-1, JOINTS, 3)
-    bones = total(weights[:, None] * bone_lengths(seen))
-    shapes = _with_bones(
-        shapes, bones * length / bones[:, MIDDLE_KNUCKLE - 1 : MIDDLE_KNUCKLE + 3].sum(-1, keepdims=True)
-    )
-    joints = (directions * np.exp(solve(np.log(distances * spans[:, None]), DISTANCE)))[:, None] + shapes
-
-    since = np.arange(stop - start) - np.maximum.accumulate(spread(rows))
-    valid = since <= _COAST if causal else np.ones(stop - start, bool)
-    votes = _right_votes(seen, np.array([found[frame].right for frame in frames]))
-    return _Lifted(start, joints, valid, total(weights * votes))
+    series = (Series(spread(values), spread(seen.weights), clock.delays[start:stop]) for values in seen.parts)
+    parts = list(map(smoothed, series, NOISES))
+    return _Lifted(start, assembled(parts, seen.bones.sum(0, keepdims=True), length), seen.right.sum())
 
 
 def _right_votes(joints: Float[ndarray, "n 21 3"], right: Float[ndarray, " n"]) -> Float[ndarray, " n"]:
@@ -131,9 +112,8 @@ def _right_votes(joints: Float[ndarray, "n 21 3"], right: Float[ndarray, " n"]) 
 
 def _with_bones(joints: Float[ndarray, "n 21 3"], lengths: Float[ndarray, "n 20"]) -> Float[ndarray, "n 21 3"]:
     """The same pose about the same centre, with these bone lengths."""
-    fitted = joints.copy()
-    for bone, start in enumerate(BONE_STARTS):
-        direction = joints[:, bone + 1] - joints[:, start]
-        direction /= np.maximum(np.linalg.norm(direction, axis=-1, keepdims=True), 1e-9)
-        fitted[:, bone + 1] = fitted[:, start] + lengths[:, bone, None] * direction
+    bones = joints[:, 1:] - joints[:, BONE_STARTS]
+    bones = bones * (lengths / np.maximum(np.linalg.norm(bones, axis=-1), 1e-9))[..., None]
+    fitted = np.zeros_like(joints)
+    fitted[:, 1:] = bones.reshape(-1, 5, 4, 3).cumsum(2).reshape(-1, JOINTS - 1, 3)
     return fitted - fitted.mean(1, keepdims=True)

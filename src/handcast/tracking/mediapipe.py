@@ -69,9 +69,9 @@ class Crop(NamedTuple):
 class MediaPipeDetector:
     """The default `HandDetector`. `networks` is a folder that holds the two .tflite files."""
 
-    def __init__(self, networks: PathLike | None = None) -> None:
+    def __init__(self, networks: PathLike | None = None, threads: int = 1) -> None:
         files = network_files(networks)
-        self._palms, self._landmarks = _Network(files[PALM]), _Network(files[LANDMARKS])
+        self._palms, self._landmarks = _Network(files[PALM], threads), _Network(files[LANDMARKS], threads)
 
     def search(self, picture: Picture, K: Intrinsics, known: Sequence[Detection], turn: int | None) -> list[Detection]:
         views, found = _search_views(K, picture.shape[:2]), list(known)
@@ -128,9 +128,9 @@ class MediaPipeDetector:
 
 
 class _Network:
-    def __init__(self, contents: bytes) -> None:
+    def __init__(self, contents: bytes, threads: int) -> None:
         with _quiet():
-            self._interpreter = Interpreter(model_content=contents, num_threads=1)
+            self._interpreter = Interpreter(model_content=contents, num_threads=threads)
             self._interpreter.allocate_tensors()
         self._input = self._interpreter.get_input_details()[0]["index"]
         self._outputs = [output["index"] for output in self._interpreter.get_output_details()]

@@ -27,16 +27,38 @@ class Series(NamedTuple):
     delays: Float[ndarray, " T"]
 
 
-def filtered(series: Series, noise: Noise) -> Float[ndarray, "T n"]:
-    """Each frame from itself and earlier ones alone."""
-    return _forward(series, noise, gated=True)[0][:, 0]
+class Filter:
+    """Position and velocity, one frame at a time. `gated` makes it robust with no second pass."""
+
+    def __init__(self, noise: Noise, gated: bool) -> None:
+        self.noise, self.gated = noise, gated
+        self.state: ndarray = np.zeros((2, 0))
+        self.covariance = np.diag([1e3 * noise.measurement, 4 * noise.acceleration]) ** 2
+
+    def step(self, value: Float[ndarray, " n"] | None, weight: float = 0.0, delay: float = 0.0) -> None:
+        """The first step needs a value."""
+        noise = self.noise
+        if value is not None and not self.state.size:
+            self.state = np.stack([value, np.zeros_like(value)])
+        else:
+            self.state = _STEP @ self.state
+            self.covariance = _STEP @ self.covariance @ _STEP.T + noise.acceleration**2 * _PUSH
+        if value is not None and weight > 0:
+            sees = np.array([1.0, delay])
+            surprise, spread = value - sees @ self.state, self.covariance @ sees
+            variance = sees @ spread + noise.measurement**2 / weight
+            if self.gated:
+                # A measurement more than three deviations out counts only as far as that.
+                variance *= max(1.0, np.sqrt((surprise**2).mean() / variance) / 3)
+            self.state = self.state + np.outer(spread / variance, surprise)
+            self.covariance = self.covariance - np.outer(spread, spread) / variance
 
 
 def smoothed(series: Series, noise: Noise) -> Float[ndarray, "T n"]:
     """Each frame from all of them, with outliers given less weight on each pass."""
     weights = series.weights
     for _ in range(3):
-        states, covariances = _forward(series._replace(weights=weights), noise, gated=False)
+        states, covariances = _forward(series._replace(weights=weights), noise)
         ahead = _STEP @ covariances @ _STEP.T + noise.acceleration**2 * _PUSH
         gains = covariances @ _STEP.T @ np.linalg.inv(ahead)
         for t in reversed(range(len(states) - 1)):
@@ -46,21 +68,10 @@ def smoothed(series: Series, noise: Noise) -> Float[ndarray, "T n"]:
     return states[:, 0]
 
 
-def _forward(series: Series, noise: Noise, gated: bool) -> tuple[ndarray, ndarray]:
-    state = np.stack([series.values[0], np.zeros_like(series.values[0])])
-    covariance = np.diag([1e3 * noise.measurement, 4 * noise.acceleration]) ** 2
-    states, covariances = np.empty((len(series.values), *state.shape)), np.empty((len(series.values), 2, 2))
-    for t, (value, weight, delay) in enumerate(zip(*series, strict=True)):
-        if t:
-            state, covariance = _STEP @ state, _STEP @ covariance @ _STEP.T + noise.acceleration**2 * _PUSH
-        if weight > 0:
-            sees = np.array([1.0, delay])
-            surprise, spread = value - sees @ state, covariance @ sees
-            variance = sees @ spread + noise.measurement**2 / weight
-            if gated:
-                # A measurement more than three deviations out counts only as far as that.
-                variance *= max(1.0, np.sqrt((surprise**2).mean() / variance) / 3)
-            state = state + np.outer(spread / variance, surprise)
-            covariance = covariance - np.outer(spread, spread) / variance
-        states[t], covariances[t] = state, covariance
+def _forward(series: Series, noise: Noise) -> tuple[ndarray, ndarray]:
+    own, frames = Filter(noise, gated=False), len(series.values)
+    states, covariances = np.empty((frames, 2, series.values.shape[1])), np.empty((frames, 2, 2))
+    for t, measurement in enumerate(zip(*series, strict=True)):
+        own.step(*measurement)
+        states[t], covariances[t] = own.state, own.covariance
     return states, covariances

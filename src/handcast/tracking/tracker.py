@@ -16,11 +16,12 @@ from handcast.media.video import Box
 from handcast.progress import note, with_progress
 from handcast.tracking.association import Associator, HandTrack
 from handcast.tracking.camera import CameraTracker
+from handcast.tracking.causal import lift_causally
 from handcast.tracking.detector import Detection, HandDetector
-from handcast.tracking.lifting import AVERAGE_HAND_LENGTH, Clock, lift, lift_causally
+from handcast.tracking.lifting import AVERAGE_HAND_LENGTH, Clock, lift
 
 # Larger pictures are shrunk to this first: a hand still has more pixels than the networks take.
-_WORKING_SIDE = 960
+WORKING_SIDE = 960
 
 
 def track(
@@ -79,7 +80,7 @@ def checked_hand_length(metres: float | None) -> float:
 
 def observe(footage: Footage, detector: HandDetector) -> tuple[list[HandTrack], Clock]:
     """One pass over the pictures."""
-    size = fit_within(footage.video.size, _WORKING_SIDE)
+    size = fit_within(footage.video.size, WORKING_SIDE)
     K = resize_intrinsics(footage.intrinsics, footage.video.size, size)
     hands, camera = Associator(detector, K), CameraTracker(K, size)
     # Video under 30 fps shows some pictures twice, and each is looked at once.

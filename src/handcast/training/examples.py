@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from numpy.random import Generator
@@ -16,7 +17,7 @@ from handcast.progress import with_progress
 from handcast.training import augmentation
 from handcast.training.features import Features
 from handcast.training.recipes import Sampling
-from handcast.training.sources import Part, Picker
+from handcast.training.sources import Part, Picker, own_first
 
 # The fewest future frames that a window may have, where the episode is long enough to choose.
 _SHORTEST_FUTURE = 10
@@ -33,26 +34,28 @@ class Examples:
 
     def prepare(self) -> Seen:
         """Fill the feature cache, and report what the data holds."""
-        seen, features = Seen(), self.features
+        seen, features, meshes = Seen(), self.features, set()
         keys = self.picker.keys()
-        for key in with_progress(np.random.default_rng(0).permutation(keys).tolist(), "features", len(keys)):
+        keys = [keys[number] for number in np.random.default_rng(0).permutation(len(keys))]
+        filmed = (key for key in keys if self.picker.episode(key).video is not None)
+        self._guided = set(islice(filmed, self.sampling.vlm_clips if self.config.vlm and self.augment else 0))
+        for key in with_progress(own_first(keys), "features"):
             episode = self.picker.episode(key)
-            for text in filter(str.strip, [episode.text, *(span.text for span in episode.spans)]):
-                seen = replace(seen, text_width=len(features.text(text)))
-            if episode.video is not None:
+            for text in (episode.text, *(span.text for span in episode.spans)):
+                if (vector := features.text(episode, text)) is not None:
+                    seen = replace(seen, text_width=len(vector))
+            if features.has_view(episode):
                 seen = replace(seen, image_width=features.view(episode, 0).features.shape[-1])
-                if episode.image_without_hands is not None:
-                    features.view_without_hands(episode)
-                if self.config.vlm and self.augment and len(self._guided) < self.sampling.vlm_clips:
-                    seen = replace(seen, vlm_width=features.vlm(episode).shape[-1])
-                    self._guided.add(tuple(key))
-            seen = replace(
-                seen,
-                point=seen.point or episode.point is not None,
-                contacts=seen.contacts or episode.contacts_for(self.config.hand_model) is not None,
-                camera_motion=seen.camera_motion or bool(np.ptp(episode.T_world_camera, axis=0).max() > 1e-4),
-            )
-        return seen
+                features.view_without_hands(episode, 0)
+            if key in self._guided:
+                seen = replace(seen, vlm_width=features.vlm(episode).shape[-1])
+            if episode.contacts is not None:
+                meshes.add(episode.hand_model)
+            moves = seen.camera_motion or bool(np.ptp(episode.T_world_camera, axis=0).max() > 1e-4)
+            seen = replace(seen, point=seen.point or episode.point is not None, camera_motion=moves)
+        # A model has one contact head. Real contacts are rarer, so MANO's win.
+        mesh = next((name for name in ("mano", "builtin") if name in meshes), self.config.hand_model)
+        return replace(seen, contacts=mesh in meshes, contact_mesh=mesh * (mesh != self.config.hand_model))
 
     def batch(self, seed: Sequence[int], rows: range, pictures: bool = True) -> Batch:
         """Each row depends on the seed and its own number alone, however the rows are shared out."""
@@ -90,7 +93,7 @@ class Examples:
         for _ in range(1000):
             key = self.picker.pick(rng)
             episode = self.picker.episode(key)
-            shown = pictured and episode.video is not None
+            shown = pictured and self.features.has_view(episode)
             stride = self.features.stride(episode) if shown else 1
             now = stride * int(rng.integers(max(0, len(episode) - 1 - _SHORTEST_FUTURE) // stride + 1))
             # Most windows have their whole history and nearly all their future, as those in use do.
@@ -110,7 +113,7 @@ class Examples:
         image, goal = self._views(episode, now, rng) if shown else (None, None)
         query = Query(
             example.query.past,
-            self.features.text(text) if text.strip() else None,
+            self.features.text(episode, text),
             image,
             goal,
             example.point if rng.random() >= sampling.no_point else None,
@@ -121,11 +124,10 @@ class Examples:
 
     def _views(self, episode: Episode, now: int, rng: Generator) -> tuple[View, View | None]:
         features, stride = self.features, self.features.stride(episode)
-        painted_out = now == 0 and episode.image_without_hands is not None and rng.random() < 0.25
+        painted_out = features.view_without_hands(episode, now) if rng.random() < self.sampling.painted_out else None
         end = stride * round((now + self.config.horizon * episode.fps / self.config.fps) / stride)
         has_goal = now < end < len(episode) and rng.random() < self.sampling.goal
-        image = features.view_without_hands(episode) if painted_out else features.view(episode, now)
-        return image, features.view(episode, end) if has_goal else None
+        return painted_out or features.view(episode, now), features.view(episode, end) if has_goal else None
 
     def _augmented(self, example: Example, episode: Episode, text: str, rng: Generator) -> Example:
         sampling, free = self.sampling, example.query.image is None

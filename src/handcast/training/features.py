@@ -11,7 +11,7 @@ from numpy import ndarray
 from handcast.data import Episode
 from handcast.data.cache import cached, video_key
 from handcast.media.images import Picture
-from handcast.models.encoders import ImageEncoder, TextEncoder, VisionLanguageEncoder
+from handcast.models.encoders import STORED, ImageEncoder, TextEncoder, VisionLanguageEncoder
 from handcast.models.motion.batches import View
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.pointer import colour_histograms
@@ -21,41 +21,43 @@ class Features:
     """A cache key holds the encoder's settings and the pixels' source, so a change to either is a miss."""
 
     def __init__(self, config: MotionConfig, image_stride: int, device: str = "cpu") -> None:
-        self._stride, self._fps = image_stride, config.fps
-        self._colours = config.pointer
+        self.config, self._stride, self._stored = config, image_stride, config.image_encoder == STORED
         self._image = ImageEncoder(config.image_encoder, config.image_size, device)
         self._text = TextEncoder(config.text_encoder, device)
         self._vlm = VisionLanguageEncoder(config.vlm, device=device) if config.vlm else None
-        self.text = lru_cache(50_000)(self._text_features)
+        self._sentences = lru_cache(50_000)(lambda text: np.array(cached((self._text, text), lambda: self._text(text))))
 
     def stride(self, episode: Episode) -> int:
         """The frames whose pictures are encoded are the multiples of this."""
-        return max(1, round(self._stride * episode.fps / self._fps))
+        return 1 if self._stored else max(1, round(self._stride * episode.fps / self.config.fps))
+
+    def has_view(self, episode: Episode) -> bool:
+        return (episode.image_features if self._stored else episode.video) is not None
 
     def view(self, episode: Episode, frame: int) -> View:
+        if self._stored and episode.image_features is not None:
+            return View.pooled(episode.image_features[frame])
         assert episode.video is not None
         video, size = episode.video[:: self.stride(episode)], self._image.size
         features = self._pictures(video_key(video), lambda: video.frames((size, size)), frame // self.stride(episode))
         return View(features, episode.intrinsics, video.size)
 
-    def view_without_hands(self, episode: Episode) -> View:
-        picture = episode.image_without_hands
-        assert picture is not None
-        features = self._pictures((picture,), lambda: iter([picture]), 0)
-        return View(features, episode.intrinsics, episode.size or picture.shape[:2])
+    def view_without_hands(self, episode: Episode, frame: int) -> View | None:
+        if self._stored:
+            return None if (stored := episode.image_features_without_hands) is None else View.pooled(stored[frame])
+        if frame or (picture := episode.image_without_hands) is None:
+            return None
+        return View(
+            self._pictures((picture,), lambda: iter([picture]), 0),
+            episode.intrinsics,
+            episode.size or picture.shape[:2],
+        )
 
-    def _pictures(self, key: tuple[object, ...], pictures: Callable[[], Iterator[Picture]], index: int) -> ndarray:
-        def encode() -> ndarray:
-            remaining = pictures()
-            return np.concatenate([self._image(group) for group in iter(lambda: list(islice(remaining, 16)), [])])
-
-        features = cached((self._image, *key), encode)
-        features = features.reshape(-1, *features.shape[-2:])[index]
-        if not self._colours:
-            return features
-        side = isqrt(len(features) - 1)
-        colours = cached(("colours", side, *key), lambda: np.stack([colour_histograms(p, side) for p in pictures()]))
-        return np.hstack([features, colours[index]])
+    def text(self, episode: Episode, text: str) -> ndarray | None:
+        """Of one of the episode's sentences."""
+        if not text.strip():
+            return None
+        return episode.text_features if self.config.text_encoder == STORED else self._sentences(text)
 
     def vlm(self, episode: Episode) -> ndarray:
         """One query a clip: its first picture and its sentence."""
@@ -63,5 +65,17 @@ class Features:
         assert vlm is not None and video is not None
         return cached((vlm, text, *video_key(video[:1])), lambda: vlm(video[0], text))
 
-    def _text_features(self, text: str) -> ndarray:
-        return np.array(cached((self._text, text), lambda: self._text(text)))
+    def _pictures(self, key: tuple[object, ...], pictures: Callable[[], Iterator[Picture]], index: int) -> ndarray:
+        decoded = lru_cache(lambda: list(pictures()))
+
+        def encode() -> ndarray:
+            remaining = iter(decoded())
+            return np.concatenate([self._image(group) for group in iter(lambda: list(islice(remaining, 16)), [])])
+
+        features = cached((self._image, *key), encode)
+        features = features.reshape(-1, *features.shape[-2:])[index]
+        if not self.config.pointer:
+            return features
+        side = isqrt(len(features) - 1)
+        colours = cached(("colours", side, *key), lambda: np.stack([colour_histograms(p, side) for p in decoded()]))
+        return np.hstack([features, colours[index]])

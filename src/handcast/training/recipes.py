@@ -42,6 +42,8 @@ class Sampling:
     no_text: float = 0.2
     no_point: float = 0.65
     goal: float = 0.15
+    # Show the picture without its hands, where the data has that.
+    painted_out: float = 0.25
     # Start at an episode's first picture, as the paper's task does.
     first_frame: float = 0.4
 
@@ -128,7 +130,13 @@ class WorldRecipe(Schedule):
         self._require_stages(WORLD_STAGES)
 
 
-_CURRENT: dict[str, Any] = {"pointer": True, "compress_motion": True, "steer": True}
+_CURRENT: dict[str, Any] = {
+    "pointer": True,
+    "compress_motion": True,
+    "steer": True,
+    "flow_patch": 3,
+    "smoothing": 100.0,
+}
 _SMALL = MotionConfig(
     image_encoder="facebook/dinov2-small",
     image_size=168,
@@ -168,7 +176,7 @@ _WORLD_SMALL = WorldConfig(
     time_features=32,
     text_length=1,
     steps=1,
-    action_steps=2,
+    action_steps=1,
     guidance=1.0,
 )
 _WORLD_TINY = replace(
@@ -188,7 +196,7 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
     ),
     "motion-small": Recipe(
         _SMALL,
-        stages=(Stage("codebook", 500, 48, 2e-3), Stage("indexer", 5500, 64, 2e-3), Stage("flow", 2500, 48, 2e-3)),
+        stages=(Stage("codebook", 500, 48, 2e-3), Stage("indexer", 5500, 64, 2e-3), Stage("flow", 3000, 48, 2e-3)),
         sampling=Sampling(
             no_history=0.08,
             no_image=0.3,
@@ -199,6 +207,12 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
             image_stride=30,
             vlm_clips=100,
         ),
+    ),
+    # The same network, in the fewer steps that one data set needs.
+    "motion-sim": Recipe(
+        _SMALL,
+        Sampling(no_history=0.08, first_frame=0.5, calm=0.3, image_stride=30, vlm_clips=30),
+        stages=(Stage("codebook", 400, 48, 2e-3), Stage("indexer", 3000, 64, 2e-3), Stage("flow", 1800, 48, 2e-3)),
     ),
     "motion-paper": Recipe(
         MotionConfig(**_CURRENT),

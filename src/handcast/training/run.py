@@ -2,20 +2,29 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
+from handcast.data import Dataset
+from handcast.data.splits import is_divided, split_by
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE
+from handcast.models.loading import find_model
 from handcast.progress import note
-from handcast.training.loop import STATE_FILE, Loop, Task
+from handcast.training.loop import Loop
 from handcast.training.motion import MotionTask
 from handcast.training.recipes import Recipe, WorldRecipe, find_recipe
 from handcast.training.runs import claim_run
-from handcast.training.sources import Data, open_sources, split
+from handcast.training.sources import Data, Source, hold_out, open_sources
+from handcast.training.state import STATE_FILE
+from handcast.training.task import Task
+
+# Fine-tuning takes this share of a recipe's learning rates.
+_GENTLER = 0.25
 
 
 def train(
@@ -26,41 +35,79 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     validation: Data = (),
+    split: str | None = None,
+    init: PathLike | None = None,
     resume: bool = False,
 ) -> Path:
     """Run a recipe's stages in the folder `out`, and return the path of the best checkpoint.
 
-    `data` is a data set, its path, or a finite iterable of episodes; or a list of those.
-    `steps` replaces the length of every stage. Without `validation`, a share of `data` is held out.
+    Args:
+        data: A data set, its path, or a finite iterable of episodes; or a list of those.
+        steps: Replaces the length of every stage.
+        validation: Picks the best checkpoint. By default it is the split's val part, or else a share of `data`.
+        split: Train on this split's train part alone, such as "official" or "object".
+        init: A model to fine-tune. It brings its own sizes and encoders, and the recipe gives the schedule.
+        resume: Carry on with the run in `out`.
     """
     recipe = recipe if isinstance(recipe, Recipe | WorldRecipe) else find_recipe(recipe)
     recipe = recipe if steps is None else recipe.with_steps(steps)
     recipe = recipe if seed is None else replace(recipe, seed=seed)
     if recipe.seed < 0:
         raise HandcastError(f"seed is {recipe.seed}; give 0 or more")
-    # A batch without pictures or contacts, or of one task, leaves some weights unused.
-    accelerator = Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)])
-    task, folder = _task(recipe, str(accelerator.device)), Path(out)
+    start = None if init is None else find_model(str(init))[-1]
+    gentle = tuple(replace(stage, learning_rate=_GENTLER * stage.learning_rate) for stage in recipe.stages)
+    accelerator, folder = new_accelerator(), Path(out)
+    task = _task(recipe, str(accelerator.device), start)
     datasets, held_out = open_sources(data, task.slimmed), open_sources(validation, task.slimmed)
     if not datasets:
         raise HandcastError("there is no data to train on; give at least one data set")
-    parts = [split(dataset, 0 if held_out else recipe.validation_share) for dataset in datasets]
+    datasets, held_out = _split(datasets, held_out, split)
+    parts = [hold_out(dataset, 0 if held_out else recipe.validation_share) for dataset in datasets]
     training = [kept for kept, _ in parts]
-    checks = [split(dataset, 0)[0] for dataset in held_out] or [held for _, held in parts if len(held[1])]
+    checks = [hold_out(dataset, 0)[0] for dataset in held_out] or [held for _, held in parts if len(held[1])]
     if not checks:
         note("too few recordings to hold one out; validating on the training data")
 
-    claim = claim_run(folder, recipe, datasets, held_out, resume) if accelerator.is_main_process else nullcontext()
+    claim = (
+        claim_run(folder, recipe, datasets, held_out, start, resume) if accelerator.is_main_process else nullcontext()
+    )
     with claim, torch.random.fork_rng(devices=[]):
-        with accelerator.main_process_first():
-            task.prepare(training, checks or training, fresh=not (folder / STATE_FILE).exists())
-        Loop(task, recipe, folder, accelerator).run()
+        accelerator.wait_for_everyone()
+        task.prepare(training, checks or training, fresh=not (folder / STATE_FILE).exists())
+        Loop(task, recipe if start is None else replace(recipe, stages=gentle), folder, accelerator).run()
     return folder / MODEL_FILE
 
 
-def _task(recipe: Recipe | WorldRecipe, device: str) -> Task:
+def new_accelerator() -> Accelerator:
+    # A batch without pictures or contacts, or of one task, leaves some weights unused.
+    # Processes may finish filling the cache hours apart.
+    ddp = DistributedDataParallelKwargs(find_unused_parameters=True)
+    accelerator = Accelerator(kwargs_handlers=[ddp, InitProcessGroupKwargs(timeout=timedelta(days=2))])
+    if plugin := accelerator.state.deepspeed_plugin:  # It asks for this, though the loop shares out the rows.
+        plugin.deepspeed_config["train_micro_batch_size_per_gpu"] = 1
+    return accelerator
+
+
+def _split(datasets: list[Source], held_out: list[Source], name: str | None) -> tuple[list[Source], list[Source]]:
+    """Even unasked, nothing is trained on that its publishers set aside."""
+    kept: list[Source] = []
+    checks: list[Source] = []
+    for dataset in datasets:
+        if not isinstance(dataset, Dataset) and name:
+            raise HandcastError("a split needs data sets on disk; write the episodes with Dataset.write")
+        if isinstance(dataset, Dataset) and (name or is_divided(dataset)):
+            dataset, val, _, description = split_by(dataset, name or "official")
+            if not dataset:
+                raise HandcastError(f"{dataset.path} has no train part in the split {name}; add the training data")
+            note(f"{dataset.path.name}: training on {len(dataset)} episodes of the split {description}")
+            checks += [val] if val else []
+        kept.append(dataset)
+    return kept, held_out or (checks if len(checks) == len(kept) else [])
+
+
+def _task(recipe: Recipe | WorldRecipe, device: str, init: Path | None) -> Task:
     if isinstance(recipe, Recipe):
-        return MotionTask(recipe, device)
+        return MotionTask(recipe, device, init)
     from handcast.training.world import WorldTask  # It imports diffusers, which takes seconds.
 
-    return WorldTask(recipe, device)
+    return WorldTask(recipe, device, init)

@@ -1,5 +1,6 @@
 """The run folder: claiming it, and checking that a resumed run is the same run."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,19 +10,25 @@ from pathlib import Path
 from handcast.errors import HandcastError
 from handcast.files import atomic, exclusively, require_unused
 from handcast.models.checkpoint import MODEL_FILE
-from handcast.training.loop import STATE_FILE
 from handcast.training.recipes import Schedule, find_recipe
 from handcast.training.sources import Source
+from handcast.training.state import STATE_FILE
 
 
 @contextmanager
 def claim_run(
-    folder: Path, recipe: Schedule, data: Sequence[Source], validation: Sequence[Source], resume: bool
+    folder: Path,
+    recipe: Schedule,
+    data: Sequence[Source],
+    validation: Sequence[Source],
+    init: Path | None,
+    resume: bool,
 ) -> Iterator[None]:
     """Start a run folder or, with `resume`, carry on in one. No other run can use it meanwhile."""
     files = {
         "recipe.json": json.loads(json.dumps(asdict(recipe))),
-        "data.json": {"data": [d.fingerprint for d in data], "validation": [d.fingerprint for d in validation]},
+        "data.json": {"data": [d.fingerprint for d in data], "validation": [d.fingerprint for d in validation]}
+        | ({"init": _digest(init)} if init else {}),
     }
     if not (folder / "data.json").exists() or not (folder / "recipe.json").exists():
         require_unused(folder)
@@ -39,11 +46,16 @@ def claim_run(
         # The recipe is compared as parsed, so that a field which was added since takes its default.
         same = {
             "recipe, steps or seed": find_recipe(folder / "recipe.json") == recipe,
-            "data": json.loads((folder / "data.json").read_bytes()) == files["data.json"],
+            "data, split or --init": json.loads((folder / "data.json").read_bytes()) == files["data.json"],
         }
         for what in (what for what, matches in same.items() if not matches):
             raise HandcastError(f"{folder} was started with other {what}; use the same, or choose another --out")
         yield
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _write(folder: Path, files: dict[str, object]) -> None:

@@ -5,10 +5,11 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator
+from torch import distributed
 
 from handcast.data import Dataset, Episode
 from handcast.data.records import to_record
@@ -18,6 +19,7 @@ from handcast.media.video import ArrayVideo
 
 One = Dataset | PathLike | Iterable[Episode]
 Data = One | Sequence[One]
+T = TypeVar("T")
 MOST_IN_MEMORY = 50_000
 
 
@@ -43,6 +45,12 @@ class Episodes(list[Episode]):
 Source = Dataset | Episodes
 # A data set, and the indices of the episodes to use from it.
 Part = tuple[Source, np.ndarray]
+
+
+def own_first(keys: list[T]) -> list[T]:
+    """Each process starts elsewhere in a list, and later finds the others' work in the cache."""
+    start = distributed.get_rank() * len(keys) // distributed.get_world_size() if distributed.is_initialized() else 0
+    return keys[start:] + keys[:start]
 
 
 class Picker:
@@ -79,7 +87,7 @@ def open_sources(data: Data, slimmed: Callable[[Episode], Episode]) -> list[Sour
     return [source for item in chain([first], items) for source in open_sources(item, slimmed)]
 
 
-def split(dataset: Source, share: float) -> tuple[Part, Part]:
+def hold_out(dataset: Source, share: float) -> tuple[Part, Part]:
     """The episodes that show a hand, as a training and a validation part that share no recording."""
     usable, keys = [], []
     for index, episode in enumerate(dataset):

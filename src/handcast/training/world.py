@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,15 @@ from handcast.errors import HandcastError
 from handcast.geometry import resize_intrinsics
 from handcast.media.images import fit_within
 from handcast.media.video import ArrayVideo
-from handcast.models.batching import map_tensors
 from handcast.models.checkpoint import Checkpoint
 from handcast.models.encoders import pretrained
 from handcast.models.world.config import STAGES, Pattern
 from handcast.models.world.network import WorldNetwork
 from handcast.models.world.objectives import Problem, world_losses
-from handcast.training.loop import Task
+from handcast.models.world.weights import Weights
 from handcast.training.recipes import Stage, WorldRecipe
 from handcast.training.sources import Part
+from handcast.training.task import Task
 from handcast.training.world_examples import WorldExamples
 
 _VALIDATION = (0, len(STAGES), 0)
@@ -31,10 +32,15 @@ _VALIDATION = (0, len(STAGES), 0)
 
 class WorldTask(Task):
     network: WorldNetwork
+    units = "DiTBlock", "DualBlock"
 
-    def __init__(self, recipe: WorldRecipe, device: str) -> None:
-        super().__init__()
-        self.recipe, self.encoders_on = recipe, device
+    def __init__(self, recipe: WorldRecipe, device: str, init: Path | None = None) -> None:
+        self._start = None if init is None else Weights(init, init, "cpu", torch.float32, offload=False)
+        if self._start and self._start.config.released != recipe.model.released:
+            raise HandcastError(
+                f"{init} needs the recipe {'world-paper' if self._start.config.released else 'world-small'}"
+            )
+        self.recipe, self.encoders_on = replace(recipe, model=self._start.config) if self._start else recipe, device
 
     def slimmed(self, episode: Episode) -> Episode:
         if episode.video is None or (size := episode.size) is None:
@@ -50,10 +56,19 @@ class WorldTask(Task):
         text_width = self.examples.prepare()
         self.held_out.prepare()
         torch.manual_seed(recipe.seed)
-        self.network = WorldNetwork(replace(recipe.model, text_width=text_width))
+        if self._start:
+            self.network = self._start.network(filming=True)
+        else:
+            self.network = WorldNetwork(replace(recipe.model, text_width=text_width))
         self.network.recompute = recipe.gradient_checkpointing
-        if fresh:
+        if fresh and not self._start:
             _initialise(self.network, recipe.start_from)
+        self._start = None
+
+    def blank(self) -> nn.Module:
+        network = WorldNetwork(self.network.config, self.network.notice)
+        network.recompute = self.network.recompute
+        return network
 
     def forward(self, stage: str, batch: list[Problem], generator: torch.Generator) -> dict[str, Tensor]:
         return {
@@ -72,7 +87,7 @@ class WorldTask(Task):
     def batch(self, stage: str, seed: Sequence[int], rows: range) -> list[Problem]:
         patterns = self._patterns(stage)
         task = patterns[np.random.default_rng(seed).integers(len(patterns))]
-        return self._problems(self.examples, task, seed, rows, self.recipe.sampling.masking * (stage == "joint"))
+        return self._problems(stage, self.examples, task, seed, rows, self.recipe.sampling.masking * (stage == "joint"))
 
     def validate(self, stage: Stage) -> dict[str, float]:
         generator, values, config = torch.Generator().manual_seed(0), defaultdict(list), self.network.config
@@ -80,8 +95,10 @@ class WorldTask(Task):
         for pattern in self._patterns(stage.name):
             for start in range(0, self.recipe.validation_examples, stage.at_once or stage.batch):
                 rows = range(start, min(start + (stage.at_once or stage.batch), self.recipe.validation_examples))
-                problems = self._problems(self.held_out, pattern, (*_VALIDATION, start), range(len(rows)), 0)
-                for name, loss in self(stage.name, problems, generator).items():
+                problems = self._problems(
+                    stage.name, self.held_out, pattern, (*_VALIDATION, start), range(len(rows)), 0
+                )
+                for name, loss in self.run(stage.name, self.on_device(problems), generator).items():
                     values[f"{names[pattern]} {name}"].append(loss.item())
         figures = {name: float(np.mean(losses)) for name, losses in values.items()}
         return {"loss": sum(figures.values())} | figures
@@ -96,16 +113,16 @@ class WorldTask(Task):
         return {"video": every[:1], "action": every[1:2], "joint": every}[stage]
 
     def _problems(
-        self, examples: WorldExamples, pattern: Pattern, seed: Sequence[int], rows: range, masking: float
+        self, stage: str, examples: WorldExamples, pattern: Pattern, seed: Sequence[int], rows: range, masking: float
     ) -> list[Problem]:
         config, most = self.network.config, self.recipe.sampling.video_rows
-        few = rows if most is None else rows[: max(1, most // rows.step)]
+        batch = next(own.batch for own in self.recipe.stages if own.name == stage)
+        few = rows if most is None else rows[: -(-most * len(rows) // batch)]
         if config.released or pattern != config.forecasting:
             tasks = [(pattern, few)]
         else:  # The compact joint forecast is its two steps: the actions, then their video.
             tasks = [(pattern, rows), (Pattern(config.history, config.frames), few[: -(-len(few) // 2)])]
-        problems = [examples.problem(task, seed, some, masking) for task, some in tasks]
-        return [map_tensors(problem, lambda tensor: tensor.to(self.network.device)) for problem in problems]
+        return [examples.problem(task, seed, some, masking) for task, some in tasks]
 
 
 @torch.no_grad()

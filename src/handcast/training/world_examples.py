@@ -22,7 +22,7 @@ from handcast.models.world.prompts import PromptEncoder
 from handcast.models.world.renders import render_hands
 from handcast.progress import with_progress
 from handcast.training.recipes import WorldSampling
-from handcast.training.sources import Part, Picker
+from handcast.training.sources import Part, Picker, own_first
 
 # A window may run this many frames past its episode's end, where everything holds still and no action is learned.
 _OVERRUN = 18
@@ -100,7 +100,7 @@ class WorldExamples:
     def prepare(self) -> int:
         """Fill the cache, and let go of the encoders. Returns the width of the text's features."""
         keys, frames = self.picker.keys(), self.config.frames
-        for key in with_progress(keys, "latents"):
+        for key in with_progress(own_first(keys), "latents"):
             episode = self._episode(key)
             for text in {episode.text, *(span.text for span in episode.spans)}:
                 self._rows(text)

@@ -5,14 +5,16 @@ from typing import Literal
 from rich.console import Console
 from tyro.conf import Positional
 
-from handcast.cli.options import Encoders
+from handcast.cli.options import Encoders, Split
+from handcast.files import atomic_outputs, require_unused
 
 
 def main(
     models: Positional[list[str]],
     data: Path,
     protocol: str | None = None,
-    samples: tuple[int, ...] = (5,),
+    split: Split = None,
+    samples: tuple[int, ...] = (),
     steps: tuple[int, ...] = (),
     seed: int = 0,
     decoder: tuple[Literal["flow", "latentact"], ...] = ("flow",),
@@ -23,16 +25,20 @@ def main(
     finder: Literal["tracker", "small"] | None = None,
     lpips: Path | None = None,
     fvd: Path | None = None,
+    out: Path | None = None,
+    overwrite: bool = False,
+    write_windows: Path | None = None,
     json: bool = False,
 ) -> None:
     """Score models on a data set, beside baselines that learn nothing.
 
     Args:
-        models: Bundled names, run folders, checkpoints or model hub ids.
+        models: Bundled names, run folders, checkpoints, model hub ids, or .npz files of your own forecasts.
         data: The data set.
-        protocol: history (the default), context, photo, forecasting or interpolation; for world models also film
-            (their default), joint or recover.
-        samples: K, for the best of K. Several give a column each.
+        protocol: history (the default), context, photo, forecasting, interpolation, egodex, handworld, or
+            coherenthand-forecasting or -interpolation, with or without -no-hand. For world models also film (their
+            default), joint or recover.
+        samples: K, for the best of K, in place of the protocol's. Several give a column each.
         steps: Steps of the sampler, in place of the model's. Several give a column each.
         seed: For the samples after the first.
         decoder: Score each model with each of these decoders.
@@ -42,18 +48,28 @@ def main(
         finder: What finds hands in video. By default the small finder, up to 128 pixels high.
         lpips: An ONNX file of an LPIPS network.
         fvd: An ONNX file of a video network, for FVD.
+        out: A folder for report.json, report.md and horizon.png.
+        overwrite: Replace an earlier report.
+        write_windows: Score nothing, and write a data set of what a model may see of each window.
         json: Print one JSON document in place of the table.
     """
-    from handcast.data import Dataset
-    from handcast.evaluation import evaluate
-    from handcast.models import load
+    from handcast.evaluation import evaluate, forecasters
+    from handcast.evaluation.files import REPORT_FILES, report_files, write_report
+    from handcast.evaluation.protocols import find_protocol
+    from handcast.evaluation.run import forecaster, scored_part
 
-    dataset = Dataset(data)
-    loaded = [load(model, decoder=name, encoders=encoders) for model in models for name in decoder]
+    if write_windows:
+        windows = find_protocol(protocol or "history").windows(scored_part(data, split)[0])
+        print(f"{write_windows}: {len(forecasters.write_windows(write_windows, windows))} windows")
+        return
+    for name in REPORT_FILES if out and not overwrite else ():
+        require_unused(out / name)  # type: ignore[operator]
+    loaded = [forecaster(model, decoder=name, encoders=encoders) for model in models for name in decoder]
     report = evaluate(
         loaded,
-        dataset,
+        data,
         protocol,
+        split=split,
         samples=samples,
         steps=steps,
         seed=seed,
@@ -64,7 +80,10 @@ def main(
         lpips=lpips,
         fvd=fvd,
     )
+    if out:
+        with atomic_outputs(out, report_files(bool(report.rows)), overwrite) as draft:
+            write_report(draft, report)
     if json:
         print(dumps(report.to_json(), indent=2))
     else:
-        Console().print(*report.tables())
+        Console().print(*(sheet.table() for sheet in report.sheets()))

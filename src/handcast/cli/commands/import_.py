@@ -1,43 +1,37 @@
-from collections.abc import Iterator
 from pathlib import Path
 
 from tyro.conf import Positional
 
 from handcast.errors import HandcastError
-from handcast.files import find_files
-from handcast.progress import note, with_progress
 
 
-def main(source: Positional[Path], out: Path) -> None:
-    """Make a data set from an episode file, or from every one under a folder. Videos stay where they are.
+def main(
+    source: Positional[Path],
+    out: Path,
+    annotations: Path | None = None,
+    splits: Path | None = None,
+    listing: Path | None = None,
+    videos: Path | None = None,
+    workers: int | None = None,
+) -> None:
+    """Make a data set from a recording, or from every one under a folder. Videos stay where they are.
 
-    A file that cannot be read is named and skipped, and the exit code is then 1.
+    Run it again to resume, or to add new files. A file that cannot be read is named and skipped, and the exit code
+    is then 1.
 
     Args:
-        source: EgoDex episodes or motion.npz files.
-        out: A new folder for the data set.
+        source: EgoDex, HoloAssist, HOT3D, OpenEgo, LatentAct's files, or motion.npz files.
+        out: The data set's folder.
+        annotations: HoloAssist's, as a file or a folder, if they are not beside the recordings.
+        splits: HoloAssist's, likewise; or LatentAct's settings.json.
+        listing: LatentAct's contact files, in the order that its settings.json numbers their clips.
+        videos: HoloAssist's recordings, to give LatentAct's clips their video.
+        workers: Processes to use. By default, one a core.
     """
-    from handcast.data import Dataset, Episode
-    from handcast.readers import SUFFIXES, read
+    from handcast.readers.importing import import_folder
+    from handcast.readers.sources import Companions
 
-    files = find_files(source, SUFFIXES)
-
-    def episodes() -> Iterator[Episode]:
-        found = False
-        for file in with_progress(files, "importing"):
-            try:
-                episode = read(file)
-            except (HandcastError, OSError) as error:
-                if len(files) == 1:
-                    raise
-                note(f"skipped {error}")
-            else:
-                found = True
-                yield episode
-        if not found:
-            raise HandcastError(f"none of the {len(files)} files in {source} could be read")
-
-    dataset = Dataset.write(out, episodes())
-    print(f"{out}: {len(dataset)} episodes, {dataset.lengths.sum()} frames")
-    if len(dataset) < len(files):
-        raise HandcastError(f"{len(files) - len(dataset)} of {len(files)} files were skipped; the rest are in {out}")
+    dataset, files, clips = import_folder(source, out, Companions(annotations, splits, listing, videos), workers)
+    print(f"{out}: {len(dataset)} episodes, {dataset.lengths.sum()} frames" + f"; {clips} clips skipped" * bool(clips))
+    if files:
+        raise HandcastError(f"{files} files were skipped; the rest are in {out}. Mend them and run this again")

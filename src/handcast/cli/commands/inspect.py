@@ -15,11 +15,12 @@ def main(path: Positional[Path], json: bool = False) -> None:
         json: Print one JSON document.
     """
     from handcast.data import Dataset, Prediction
+    from handcast.data.dataset import MANIFEST
     from handcast.data.summary import summarise
     from handcast.readers import read
 
     summary: dict[str, Any]
-    if path.is_dir():
+    if (path / MANIFEST).exists():
         summary = {"kind": "data set"} | summarise(with_progress(Dataset(path), "reading"))
     elif path.suffix.lower() == ".npz":
         prediction = Prediction.load(path)

@@ -2,6 +2,8 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from handcast.cli.options import Split
+
 
 def main(
     recipe: Positional[str],
@@ -10,6 +12,9 @@ def main(
     steps: int | None = None,
     seed: int | None = None,
     validation: tuple[Path, ...] = (),
+    split: Split = None,
+    protocol: str | None = None,
+    init: str | None = None,
     resume: bool = False,
 ) -> None:
     """Train a model.
@@ -21,8 +26,15 @@ def main(
         steps: Steps in each stage, in place of the recipe's.
         seed: In place of the recipe's.
         validation: Data sets that pick the best checkpoint. By default a share of the data is held out.
+        protocol: Take the horizon that this protocol of `evaluate` needs, and mostly its inputs.
+        init: A model to fine-tune, in a new run. It brings its own sizes, and the recipe gives the schedule.
         resume: Continue the run in this folder.
     """
+    from handcast.papers import for_protocols
     from handcast.training import train
+    from handcast.training.recipes import find_recipe
 
-    print(train(recipe, data, out, steps=steps, seed=seed, validation=validation, resume=resume))
+    chosen = find_recipe(recipe) if protocol is None else for_protocols(find_recipe(recipe), protocol)
+    print(
+        train(chosen, data, out, steps=steps, seed=seed, validation=validation, split=split, init=init, resume=resume)
+    )

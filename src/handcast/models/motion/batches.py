@@ -28,12 +28,18 @@ class View(NamedTuple):
     intrinsics: Intrinsics | None
     size: Size
 
+    @staticmethod
+    def pooled(vector: Float[ndarray, " width"]) -> "View":
+        """For features that came without patches: the same in each quarter of the picture."""
+        return View(np.tile(vector, (5, 1)), None, (2, 2))
+
     def rays(self) -> Float[ndarray, "patches 2"]:
         """The direction (x/z, y/z) of each patch's centre."""
         side = isqrt(len(self.features) - 1)
         K = guess_intrinsics(self.size) if self.intrinsics is None else self.intrinsics
         centres = np.stack(np.meshgrid(np.arange(side), np.arange(side)), -1).reshape(-1, 2)
-        return unproject(resize_intrinsics(K, self.size, (side, side)), centres)[:, :2]
+        rays = unproject(resize_intrinsics(K, self.size, (side, side)), centres)
+        return rays[:, :2] / rays[:, 2:].clip(0.1)
 
 
 @dataclass(frozen=True)
@@ -65,9 +71,11 @@ class Sparse:
             return None
         return Sparse(torch.tensor([item is not None for item in items]), stacked(given))
 
-    def spread(self, values: Tensor, absent: Tensor | float = 0.0) -> Tensor:
+    def spread(self, values: Tensor) -> Tensor:
         """A whole batch, from something computed for the rows that are present."""
-        whole = values.new_zeros(len(self.present), *values.shape[1:]) + absent
+        if len(values) == len(self.present):
+            return values
+        whole = values.new_zeros(len(self.present), *values.shape[1:])
         return whole.index_put((self.present,), values.to(whole))
 
 
@@ -87,8 +95,7 @@ class Views:
         return ((self.rays - direction) / pitch).square().sum(-1)
 
 
-@dataclass(frozen=True)
-class Tracks:
+class Tracks(NamedTuple):
     joints: Float[Tensor, "batch T 2 21 3"]
     valid: Bool[Tensor, "batch T 2"]
     camera: Float[Tensor, "batch T 4 4"]
@@ -140,7 +147,7 @@ class Example:
             query,
             Track.of(future),
             recorded[:, None] & [episode.camera_translation_known, True],
-            future.contacts_for(config.hand_model),
+            future.contacts_for(config.contact_mesh),
             episode.point_after(now),
         )
 

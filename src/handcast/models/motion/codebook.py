@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from handcast.hands.registry import hand_model
+from handcast.hands.registry import VERTEX_COUNTS
 from handcast.models.motion.batches import Batch, Observation
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.guidance import Guidance
@@ -17,7 +17,7 @@ from handcast.models.motion.trajectory import STATE, Anchor, Target
 class Codebook(nn.Module):
     def __init__(self, config: MotionConfig) -> None:
         super().__init__()
-        width, vertices = config.width, hand_model(config.hand_model).vertex_count
+        width, vertices = config.width, VERTEX_COUNTS[config.contact_mesh]
         self.embed_motion = mlp(STATE + 2, 2 * width, width)
         self.embed_contacts = nn.Linear(2 * vertices, width, bias=False) if config.seen.contacts else None
         self.positions = frame_positions(config)

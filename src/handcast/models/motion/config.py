@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt, with_config
 
 from handcast.errors import HandcastError
+from handcast.hands.registry import VERTEX_COUNTS
 
 Decoder = Literal["flow", "latentact"]
 
@@ -22,6 +23,8 @@ class Seen:
     point: bool = False
     contacts: bool = False
     camera_motion: bool = False
+    # The mesh that the contacts follow, where that is not the hand model's.
+    contact_mesh: str = ""
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -49,6 +52,8 @@ class MotionConfig:
     # Alternatives to the best guess that the indexer proposes.
     plans: PositiveInt = 4
     flow_blocks: PositiveInt = 4
+    # Frames that share a token of the flow decoder.
+    flow_patch: PositiveInt = 1
 
     # Read pictures with the pointer, and not with attention maps.
     pointer: bool = False
@@ -67,8 +72,16 @@ class MotionConfig:
     # Training fills this in.
     seen: Seen = Seen()
 
+    @property
+    def contact_mesh(self) -> str:
+        return self.seen.contact_mesh or self.hand_model
+
     def __post_init__(self) -> None:
         if self.width % math.lcm(2, self.heads):
             raise HandcastError(f"width is {self.width}; give an even multiple of heads, which is {self.heads}")
-        if self.horizon < 4:
-            raise HandcastError(f"horizon is {self.horizon}; give 4 frames or more")
+        if not 4 <= self.horizon <= 1000:
+            raise HandcastError(f"horizon is {self.horizon}; give 4 to 1000 frames")
+        if self.contact_mesh not in VERTEX_COUNTS:
+            raise HandcastError(
+                f"there is no hand model named {self.contact_mesh!r}; choose from {', '.join(VERTEX_COUNTS)}"
+            )

@@ -56,6 +56,9 @@ class FlowDecoder(nn.Module):
         self.positions = frame_positions(config)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.flow_blocks))
         self.heads = Heads(config)
+        self.patch = patch = config.flow_patch
+        self.merge = nn.Linear(patch * width, width) if patch > 1 else None
+        self.split = nn.Linear(width, patch * width) if patch > 1 else None
 
     def forward(self, x: Float[Tensor, "batch T 207"], t: Tensor, d: Tensor, given: Conditions) -> Decoded:
         """The estimate of the clean trajectory, from which `flow.velocity_toward` gives the velocity.
@@ -66,7 +69,14 @@ class FlowDecoder(nn.Module):
         time = self.embed_time(torch.cat([sinusoids(t / 4, _TIME_FEATURES), sinusoids(d / 4, _TIME_FEATURES)], -1))
         frames = self.embed_noisy(x * channels(given.active)[:, None]) + self.embed_latents(given.latents)
         frames = frames + self.embed_plan(20 * given.path.flatten(-2)) + self.positions + start[:, None]
-        tokens, time = (torch.cat([frames, self.embed_context(given.context)], 1), nn.functional.silu(time + start))
+        patches = frames
+        if self.merge:
+            padded = nn.functional.pad(frames, (0, 0, 0, -x.shape[1] % self.patch))
+            patches = self.merge(padded.reshape(x.shape[0], -1, self.merge.in_features))
+        tokens, time = torch.cat([patches, self.embed_context(given.context)], 1), nn.functional.silu(time + start)
         for block in self.blocks:
             tokens = block(tokens, time)
-        return self.heads(tokens[:, : x.shape[1]])
+        patches = tokens[:, : patches.shape[1]]
+        if self.split:
+            return self.heads(frames + self.split(patches).reshape(x.shape[0], -1, frames.shape[2])[:, : x.shape[1]])
+        return self.heads(patches)

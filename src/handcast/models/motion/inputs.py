@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from handcast.hands.skeleton import KEY_JOINTS
-from handcast.models.motion.batches import Observation, Sparse, Views
+from handcast.models.motion.batches import Observation, Sparse, Tracks, Views
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.layers import mlp
 from handcast.models.motion.pointer import Pointer, Reading
@@ -22,6 +22,15 @@ class Tokens(NamedTuple):
     tokens: Float[Tensor, "batch 9 width"]
     # For the rows with an image.
     reading: Reading | None
+
+
+class Extras(NamedTuple):
+    """The optional inputs, with zeros in the rows that lack them."""
+
+    text: Float[Tensor, "batch width"]
+    pictures: Float[Tensor, "batch 4 width"]
+    # The given point and a 1; or a guess of it and minus the trust in that.
+    aim: Float[Tensor, "batch 4"]
 
 
 class PatchReader(nn.Module):
@@ -68,14 +77,13 @@ class InputEncoder(nn.Module):
         self.kinds = nn.Parameter(0.1 * torch.randn(TOKENS, width))
 
     def forward(self, observation: Observation, anchor: Anchor) -> Tokens:
-        # Inputs have fixed physical scales: a statistic from still cameras would blow up a moving one.
-        past, blank = observation.past, anchor.state.new_zeros(len(anchor.state), self.kinds.shape[1])
-        point = given_points(observation)
-        camera = text = blank
-        if self.camera:
-            camera = self.camera(10 * (past.camera - torch.eye(4).to(blank))[..., :3, :].flatten(1))
-        if self.text:
-            text = _or(observation.text, self.text, blank)
+        extras, reading = self.read(observation)
+        return Tokens(self.tokens(observation.past, extras, anchor), reading)
+
+    def read(self, observation: Observation) -> tuple[Extras, Reading | None]:
+        point = _given_points(observation)
+        blank = point.new_zeros(len(point), self.config.width)
+        text = _or(observation.text, self.text, blank) if self.text else blank
         words = text
         if self.config.pointer:
             words = _or(
@@ -93,13 +101,21 @@ class InputEncoder(nn.Module):
             # A guess stands in for a point that is not given, and is marked by the sign of its last value.
             guess = observation.image.features.spread(readings[0].guess * point.new_tensor([1, 1, 1, -1]))
             aim = point.where(point[:, 3:] > 0, guess)
-        hands = self.hand(self._hand_features(observation, anchor, aim))
-        tokens = [side(hand) for side, hand in zip(self.sides, hands.unbind(1), strict=True)]
-        aim = torch.cat([4 * aim[:, :3] * aim[:, 3:].abs(), aim[:, 3:]], -1)
-        return Tokens(torch.stack([*tokens, camera, self.point(aim), text, *pictures], 1) + self.kinds, readings[0])
+        return Extras(text, torch.stack(pictures, 1), aim), readings[0]
 
-    def _hand_features(self, observation: Observation, anchor: Anchor, point: Tensor) -> Tensor:
-        past, seen = observation.past, anchor.seen[..., None]
+    def tokens(self, past: Tracks, extras: Extras, anchor: Anchor) -> Float[Tensor, "batch 9 width"]:
+        # Inputs have fixed physical scales: a statistic from still cameras would blow up a moving one.
+        text, pictures, aim = extras
+        camera = torch.zeros_like(text)
+        if self.camera:
+            camera = self.camera(10 * (past.camera - torch.eye(4).to(aim))[..., :3, :].flatten(1))
+        hands = self.hand(self._hand_features(past, anchor, aim))
+        tokens = [side(hand) for side, hand in zip(self.sides, hands.unbind(1), strict=True)]
+        point = self.point(torch.cat([4 * aim[:, :3] * aim[:, 3:].abs(), aim[:, 3:]], -1))
+        return torch.cat([torch.stack([*tokens, camera, point, text], 1), pictures], 1) + self.kinds
+
+    def _hand_features(self, past: Tracks, anchor: Anchor, point: Tensor) -> Tensor:
+        seen = anchor.seen[..., None]
         joints, valid = past.joints[..., KEY_JOINTS, :].transpose(1, 2), past.valid.mT[..., None]
         pose = hands_of(anchor.state)
         offsets = (joints - pose[:, :, None, None, :3]).flatten(-2) * valid
@@ -114,7 +130,7 @@ class InputEncoder(nn.Module):
         return torch.cat([frames, position, 2 * pose[..., 3:9], fingers, to_point, given], -1) * seen
 
 
-def given_points(observation: Observation) -> Float[Tensor, "batch 4"]:
+def _given_points(observation: Observation) -> Float[Tensor, "batch 4"]:
     """Each row's point and a 1, or zeros."""
     none = observation.past.camera.new_zeros(len(observation.past.camera), 4)
     return _or(observation.point, lambda point: nn.functional.pad(point, (0, 1), value=1), none)

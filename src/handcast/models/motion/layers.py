@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from handcast.hands.registry import hand_model
+from handcast.hands.registry import VERTEX_COUNTS, hand_model
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.trajectory import STATE
 
@@ -56,7 +56,7 @@ class Heads(nn.Module):
         self.sizes = [STATE, 2 * len(hand.mean_shape)]
         self.norm = nn.LayerNorm(width)
         self.pose = mlp(width, 2 * width, sum(self.sizes))
-        self.contact = mlp(width, width, 2 * (hand.vertex_count + 3)) if config.seen.contacts else None
+        self.contact = mlp(width, width, 2 * (VERTEX_COUNTS[config.contact_mesh] + 3)) if config.seen.contacts else None
 
     def forward(self, frames: Float[Tensor, "batch T width"]) -> Decoded:
         features = self.norm(frames)

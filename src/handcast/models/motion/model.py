@@ -1,7 +1,8 @@
 """The motion model as users meet it: episodes in, predictions out."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from math import isqrt
 from typing import Any, get_args, overload
@@ -10,19 +11,22 @@ import numpy as np
 import torch
 from numpy import ndarray
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.geometry import invert, transform_points
+from handcast.geometry.cameras import Intrinsics
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media.images import Picture, as_picture
 from handcast.models.batching import Track, map_tensors
-from handcast.models.encoders import ImageEncoder, TextEncoder
+from handcast.models.encoders import STORED, ImageEncoder, TextEncoder
 from handcast.models.motion.batches import HAND_CHOICES, Observation, Query, View
 from handcast.models.motion.config import Decoder
-from handcast.models.motion.network import STAGES, Draws, MotionNetwork
+from handcast.models.motion.network import STAGES, Draws, MotionNetwork, Request, Samples
 from handcast.models.motion.pointer import colour_histograms
+from handcast.models.motion.runners import runner_for
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
 
 # Metres from the camera. A point further off is taken for a slip of units.
@@ -31,19 +35,12 @@ _ROWS_AT_ONCE = 256
 _REACHED = 0.05
 
 
-@dataclass(frozen=True)
-class _Future:
-    """One sample so far, in the world."""
-
-    track: Track
-    contacts: ndarray
-    wrist_rotations: ndarray
-
-
 class MotionModel:
     """Made by `handcast.load`."""
 
-    def __init__(self, network: MotionNetwork, name: str = "", decoder: Decoder = "flow") -> None:
+    def __init__(
+        self, network: MotionNetwork, name: str = "", decoder: Decoder = "flow", dtype: torch.dtype | None = None
+    ) -> None:
         if decoder not in get_args(Decoder):
             raise HandcastError(f"there is no decoder {decoder!r}; choose from {', '.join(get_args(Decoder))}")
         needed = STAGES if decoder == "flow" else STAGES[:-1]
@@ -52,6 +49,7 @@ class MotionModel:
         self.network, self.config, self.notice = network.eval(), network.config, network.notice
         self.name, self.decoder = name, decoder
         self.device = network.space.mean_state.device
+        self._run = runner_for(self.network, dtype)
         self._image_encoder = ImageEncoder(self.config.image_encoder, self.config.image_size, str(self.device))
         self._encode_text = lru_cache(4096)(TextEncoder(self.config.text_encoder, str(self.device)))
 
@@ -90,14 +88,6 @@ class MotionModel:
 
         With a list of episodes, `text`, `point` and `goal` may each be a list too.
         """
-        horizon, samples, steps, seed = checked_counts(
-            self.config.horizon if horizon is None else horizon,
-            samples,
-            self.config.steps if steps is None else steps,
-            seed,
-        )
-        if hand is not None and hand not in HAND_CHOICES:
-            raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
         episode = Episode.without_hands() if episode is None else episode
         episodes = as_episodes(episode)
         one_point = point is None or all(np.isscalar(value) for value in point)  # type: ignore[union-attr]
@@ -111,14 +101,48 @@ class MotionModel:
         lasts, queries = [], []
         for past, sentence, target, picture in options:
             lasts.append(last_observed(past, sentence))
-            queries.append(self._query(past, lasts[-1].text, target, picture))
+            queries.append(self.query(past, lasts[-1].text, target, picture))
+        predictions = self.answer(queries, lasts, hand, horizon, samples, steps, seed)
+        return predictions[0] if isinstance(episode, Episode) else predictions
 
+    def answer(
+        self,
+        queries: list[Query],
+        lasts: list[Episode],
+        hand: str | None = None,
+        horizon: int | None = None,
+        samples: int = 1,
+        steps: int | None = None,
+        seed: int = 0,
+    ) -> list[Prediction]:
+        """The second half of `predict`, for a caller that keeps parts of its queries. `lasts` are their last frames."""
+        horizon, samples, steps, seed = checked_counts(
+            self.config.horizon if horizon is None else horizon,
+            samples,
+            self.config.steps if steps is None else steps,
+            seed,
+        )
+        if hand is not None and hand not in HAND_CHOICES:
+            raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
         predictions, size = [], max(1, _ROWS_AT_ONCE // samples)
         for start in range(0, len(queries), size):
             futures = self._roll_out(queries[start : start + size], hand, horizon, samples, steps, seed)
             for i, last in enumerate(lasts[start : start + size]):
-                predictions.append(self._prediction(futures[i * samples : (i + 1) * samples], horizon, last))
-        return predictions[0] if isinstance(episode, Episode) else predictions
+                joints, valid, contacts, camera, rotations = (
+                    x[i * samples : (i + 1) * samples, :horizon] for x in futures
+                )
+                predictions.append(
+                    Prediction(
+                        joints, valid, contacts, camera, rotations, self.config.fps, last, self.config.contact_mesh
+                    )
+                )
+        return predictions
+
+    def view(self, picture: Picture, K: Intrinsics | None) -> View:
+        features = self._image_encoder([picture])[0]
+        if self.config.pointer:
+            features = np.hstack([features, colour_histograms(picture, isqrt(len(features) - 1))])
+        return View(features, K, picture.shape[:2])
 
     def caveats(self, episode: Episode) -> list[str]:
         """The terms of the weights, and what a forecast leaves out because the training data lacked it."""
@@ -131,7 +155,7 @@ class MotionModel:
         terms = [f"{self.name}: {self.notice}"] if self.notice else []
         return terms + [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
 
-    def _query(
+    def query(
         self, past: Episode, text: str, point: ArrayLike | None = None, goal: Picture | PathLike | None = None
     ) -> Query:
         """What the model takes from an episode, still in the world's frame."""
@@ -144,60 +168,76 @@ class MotionModel:
 
         def view(picture: Picture) -> View:
             same_camera = past.size is None or past.size == picture.shape[:2]
-            features = self._image_encoder([picture])[0]
-            if config.pointer:
-                features = np.hstack([features, colour_histograms(picture, isqrt(len(features) - 1))])
-            return View(features, past.intrinsics if same_camera else None, picture.shape[:2])
+            return self.view(picture, past.intrinsics if same_camera else None)
 
+        track = Track.observed(past, len(past) - 1, config.fps, config.history)
+        if config.image_encoder == STORED:
+            return _stored_query(Query(track, point=point), past, text, goal, self.name)
         return Query(
-            Track.observed(past, len(past) - 1, config.fps, config.history),
+            track,
             text=self._encode_text(text) if seen.text_width and text.strip() else None,
             image=view(past.video[-1]) if seen.image_width and past.video is not None else None,
             goal=None if goal is None else view(as_picture(goal)),
             point=point,
         )
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _roll_out(
         self, queries: list[Query], hand: str | None, horizon: int, samples: int, steps: int, seed: int
-    ) -> list[_Future]:
-        """`samples` futures for each query in turn. Each chunk is observed to predict the next."""
-        rows, chunks = len(queries) * samples, -(-horizon // self.config.horizon)
-        hands = None if hand is None else torch.full((rows,), list(HAND_CHOICES).index(hand), device=self.device)
-        pieces: list[list[_Future]] = [[] for _ in range(rows)]
-        for chunk in range(chunks):
-            draws = Draws.of(self.config, samples, (seed, chunk))
-            draws = map_tensors(draws, lambda t: torch.cat([t.to(self.device)] * (rows // samples)))
-            last = chunk == chunks - 1
+    ) -> list[ndarray]:
+        """A prediction's arrays, with `samples` rows for each query in turn. Each chunk is observed for the next."""
+        config, count, pieces = self.config, len(queries), []
+        hands = torch.full((count * samples,), -1 if hand is None else list(HAND_CHOICES).index(hand))
+        for chunk, start in enumerate(range(0, horizon, config.horizon)):
+            last, repeats = start + config.horizon >= horizon, len(hands) // len(queries)
             # The goal shows the very end, so only the last chunk aims at it.
-            asked = [q if last else replace(q, goal=None) for q in queries]
-            observation = map_tensors(Observation.of([q.in_camera() for q in asked]), lambda t: t.to(self.device))
-            result = self.network.sample(observation, draws, hands, steps, self.decoder)
-            hands, out = result.hands, map_tensors(result, lambda t: t.cpu().numpy())
-            queries = [query for query in queries for _ in range(rows // len(queries))]
-            for row, query in enumerate(queries):
-                T_world_camera = query.past.camera[-1]
-                valid = np.tile(out.active[row], (self.config.horizon, 1))
-                track = Track(out.joints[row], valid, out.camera[row]).moved(T_world_camera)  # type: ignore[arg-type]
-                rotations = T_world_camera[:3, :3] @ out.wrist_rotations[row]
-                pieces[row].append(_Future(track, out.contacts[row], rotations))  # type: ignore[arg-type]
-                if not last:
-                    queries[row] = _continued(query, track)
-        return [
-            _Future(
-                Track.joined([piece.track for piece in row]),
-                np.concatenate([piece.contacts for piece in row]),
-                np.concatenate([piece.wrist_rotations for piece in row]),
-            )
-            for row in pieces
-        ]
+            asked = [(q if last else replace(q, goal=None)).in_camera() for q in queries]
+            out = self._sample(Observation.of(asked), hands, Draws.of(config, samples, (seed, chunk), count), steps)
+            T_world_camera = np.stack([query.past.camera[-1] for query in queries]).repeat(repeats, 0)[:, None]
+            joints = transform_points(T_world_camera[:, 0], out.joints.flatten(1, 3).numpy()).reshape(out.joints.shape)
+            valid, camera = out.active[:, None].numpy().repeat(config.horizon, 1), T_world_camera @ out.camera.numpy()
+            rotations = T_world_camera[:, None, :, :3, :3] @ out.wrist_rotations.numpy()
+            pieces.append((joints, valid, out.contacts.numpy(), camera, rotations))
+            if not last:
+                tracks = map(Track, joints, valid, camera)
+                hands, queries = out.hands, [_continued(queries[row // repeats], t) for row, t in enumerate(tracks)]
+        return [parts[0] if len(parts) == 1 else np.concatenate(parts, 1) for parts in zip(*pieces, strict=True)]
 
-    def _prediction(self, futures: list[_Future], horizon: int, last: Episode) -> Prediction:
-        joints, valid, camera, contacts, rotations = (
-            np.stack([array[:horizon] for array in arrays])
-            for arrays in zip(*((*f.track, f.contacts, f.wrist_rotations) for f in futures), strict=True)
+    def _sample(self, observation: Observation, hands: Tensor, draws: Draws, steps: int) -> Samples:
+        """On the CPU. Each row of the observation serves an equal run of the draws."""
+        network, repeats = self.network, len(hands) // len(observation.past.valid)
+        observation = map_tensors(observation, lambda tensor: tensor.to(self.device))
+
+        def rows(batch: Any) -> Any:
+            return batch if repeats == 1 else map_tensors(batch, lambda tensor: tensor.repeat_interleave(repeats, 0))
+
+        extras = network.indexer.inputs.read(observation)[0]
+        request = map_tensors(
+            Request(rows(observation.past), rows(extras), hands, draws), lambda tensor: tensor.to(self.device)
         )
-        return Prediction(joints, valid, contacts, camera, rotations, self.config.fps, last, self.config.hand_model)
+        if self.decoder == "latentact":
+            result = network(request, steps, rows(network.codebook.inputs.read(observation)[0]))
+        else:
+            result = self._run(request, steps)
+        return map_tensors(result, Tensor.cpu)
+
+
+def _stored_query(query: Query, past: Episode, text: str, goal: Any, name: str) -> Query:
+    """For a model that was trained on the features that came with its data. Its goal is such a vector too."""
+    new_picture = (
+        (past.video is not None and past.image_features is None)
+        or np.ndim(goal) > 1
+        or isinstance(goal, str | os.PathLike)
+    )
+    if new_picture or (text.strip() and (past.text_features is None or text != past.text)):
+        raise HandcastError(f"{name} was trained on stored features, and cannot read new pictures or sentences")
+    image = None if past.image_features is None else View.pooled(past.image_features[-1])
+    return replace(
+        query,
+        text=past.text_features if text.strip() else None,
+        image=image,
+        goal=None if goal is None else View.pooled(goal),
+    )
 
 
 def _continued(query: Query, future: Track) -> Query:

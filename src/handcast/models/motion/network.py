@@ -1,9 +1,9 @@
 """The three networks together: how they sample, and how they are saved."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,26 +12,25 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from handcast.errors import HandcastError
+from handcast.hands.model import HandPose
 from handcast.models import flow
-from handcast.models.batching import map_tensors
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import HAND_CHOICES, Batch, Observation
+from handcast.models.motion.batches import HAND_CHOICES, Batch, Tracks
 from handcast.models.motion.codebook import Codebook
-from handcast.models.motion.config import Decoder, MotionConfig
+from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.dit import Conditions, FlowDecoder
 from handcast.models.motion.indexer import Indexer
-from handcast.models.motion.inputs import given_points
+from handcast.models.motion.inputs import Extras
 from handcast.models.motion.layers import Decoded
 from handcast.models.motion.quantiser import gumbel
 from handcast.models.motion.steering import toward_point
-from handcast.models.motion.trajectory import STATE, TrajectorySpace, unpack
+from handcast.models.motion.trajectory import STATE, TrajectorySpace, steady_wrists, unpack
 
 STAGES = ("codebook", "indexer", "flow")
 _KIND = "motion model"
 
 
-@dataclass(frozen=True)
-class Draws:
+class Draws(NamedTuple):
     """All the chance in some samples. Sample 0 has none."""
 
     sample: Int[Tensor, " rows"]
@@ -41,23 +40,34 @@ class Draws:
     noise: Float[Tensor, "rows T 207"]
 
     @staticmethod
-    def of(config: MotionConfig, samples: int, seed: Sequence[int]) -> "Draws":
+    def of(config: MotionConfig, samples: int, seed: Sequence[int], repeats: int) -> "Draws":
         """Each sample has a generator of its own, so it depends on neither the batch nor the count."""
-        rows = []
-        for sample in range(samples):
-            generator = torch.Generator().manual_seed(int(np.random.default_rng([*seed, sample]).integers(2**63)))
-            draws = (
-                gumbel((len(HAND_CHOICES),), generator),
-                gumbel((config.plans,), generator),
-                gumbel((config.horizon, config.levels, config.codes), generator) * config.code_temperature,
-                torch.randn(config.horizon, STATE, generator=generator) * config.noise_scale,
-            )
-            rows.append([draw * (sample > 0) for draw in draws])
-        return Draws(torch.arange(samples), *(torch.stack(values) for values in zip(*rows, strict=True)))
+        shapes = (
+            (len(HAND_CHOICES),),
+            (config.plans,),
+            (config.horizon, config.levels, config.codes),
+            (config.horizon, STATE),
+        )
+        hands, plans, codes, noise = (torch.zeros(repeats, samples, *shape) for shape in shapes)
+        for k in range(1, samples):
+            generator = torch.Generator().manual_seed(int(np.random.default_rng([*seed, k]).integers(2**63)))
+            hands[:, k], plans[:, k] = gumbel(shapes[0], generator), gumbel(shapes[1], generator)
+            codes[:, k] = gumbel(shapes[2], generator) * config.code_temperature
+            noise[:, k] = torch.randn(shapes[3], generator=generator) * config.noise_scale
+        return Draws(torch.arange(samples).repeat(repeats), *(x.flatten(0, 1) for x in (hands, plans, codes, noise)))
 
 
-@dataclass(frozen=True)
-class Samples:
+class Request(NamedTuple):
+    """Plain tensors with a row for each sample, in the frame of its last observed camera."""
+
+    past: Tracks
+    extras: Extras
+    # An index in `HAND_CHOICES`, or −1 for the model to choose.
+    hands: Int[Tensor, " rows"]
+    draws: Draws
+
+
+class Samples(NamedTuple):
     """In the frame of the last observed camera."""
 
     joints: Float[Tensor, "rows T 2 21 3"]
@@ -80,41 +90,37 @@ class MotionNetwork(nn.Module):
         self.indexer = Indexer(config)
         self.flow = FlowDecoder(config)
 
-    def sample(
-        self, observation: Observation, draws: Draws, hands: Tensor | None, steps: int, decoder: Decoder
-    ) -> Samples:
-        """One sample for each row of `draws`; each observation serves an equal run of rows."""
-        anchor = self.space.anchor(observation.past)
-        context = self.indexer.context(observation, anchor).tokens
-        own_context = self.codebook.context(observation, anchor) if decoder == "latentact" else context
-        rows = torch.arange(len(context), device=context.device).repeat_interleave(len(draws.sample) // len(context))
-        anchor, context = map_tensors(anchor, lambda tensor: tensor[rows]), context[rows]
-
-        if hands is None:
-            # Only choices nearly as likely as the best are drawn, so no hand vanishes by chance.
-            logits = self.indexer.hand_logits(context)
-            plausible = logits > logits.amax(-1, keepdim=True) - 1.5
-            hands = (logits + draws.hands).where(plausible, -torch.inf).argmax(-1)
+    def forward(self, request: Request, steps: int, baseline: Extras | None = None) -> Samples:
+        """Given the extras as the codebook reads them, its decoder replaces the flow: the LatentAct baseline."""
+        past, draws, anchor = request.past, request.draws, self.space.anchor(request.past)
+        context = self.indexer.encoder(self.indexer.inputs.tokens(past, request.extras, anchor))
+        # Only choices nearly as likely as the best are drawn, so no hand vanishes by chance.
+        logits = self.indexer.hand_logits(context)
+        plausible = logits > logits.amax(-1, keepdim=True) - 1.5
+        hands = request.hands.where(request.hands >= 0, (logits + draws.hands).where(plausible, -torch.inf).argmax(-1))
         plans = self.indexer.plans(context, hands)
-        path = plans.paths[torch.arange(len(rows)), _choose_plans(plans.logits, draws)]
+        path = plans.paths[torch.arange(hands.shape[0], device=hands.device), _choose_plans(plans.logits, draws)]
         latents = self.codebook.quantiser.lookup((self.indexer.codes(context, hands, path) + draws.codes).argmax(-1))
         active = self.indexer.choices[hands]
-        if decoder == "latentact":
-            decoded, heads = self.codebook.decode(latents, own_context[rows]), self.codebook.heads
+        if baseline:
+            decoded = self.codebook.decode(latents, self.codebook.inputs.tokens(past, baseline, anchor))
+            heads = self.codebook.heads
         else:
             given = Conditions(latents, context, path, anchor.state, active)
             decoded, heads = self._integrate(given, draws.noise, steps), self.flow.heads
 
-        steer, hand = self.config.steer and decoder == "flow", self.space.hand
+        steer, hand = self.config.steer and not baseline, self.space.hand
         if steer:
             # A hand that is unseen and takes no part is still best put where it would be if it did.
             both = self.indexer.plans(context, torch.full_like(hands, list(HAND_CHOICES).index("both"))).paths[:, 0]
             path = path.where((active | anchor.seen)[:, None, :, None], both)
         state, shape = self.space.decode(anchor, decoded.motion, decoded.shape, active, path if steer else None)
         pose, camera = unpack(state)
-        joints = hand.joints(shape[:, None], replace(pose, fingers=hand.limited(pose.fingers)) if steer else pose)
-        if steer and observation.point:
-            joints = joints + toward_point(joints, active, given_points(observation)[rows])
+        if steer:
+            pose = HandPose(pose.position, steady_wrists(state), hand.limited(pose.fingers))
+        joints = hand.joints(shape[:, None], pose)
+        if steer:
+            joints = joints + toward_point(joints, active, request.extras.aim)
         contacts = state.new_zeros(*state.shape[:2], 2, self.space.hand.vertex_count)
         if self.config.seen.contacts:
             contacts = heads.contacts(decoded.features)[0].sigmoid() * active[:, None, :, None]
@@ -149,6 +155,20 @@ class MotionNetwork(nn.Module):
         checkpoint = Checkpoint.read(path, _KIND)
         try:
             config = TypeAdapter(MotionConfig).validate_python(checkpoint.facts["config"])
+            # The config is believed only as far as the file could hold such a network.
+            widths = (
+                config.width,
+                config.feedforward,
+                config.seen.image_width,
+                config.seen.text_width,
+                config.seen.vlm_width,
+            )
+            counts = config.history, config.plans, config.levels * config.codes, config.flow_patch * config.width
+            layers = (config.context_layers + config.flow_blocks) * (config.width + config.feedforward)
+            if config.width * max(*widths, *counts, layers) > sum(
+                tensor.numel() for tensor in checkpoint.tensors.values()
+            ):
+                raise KeyError("sizes")
             with torch.random.fork_rng(devices=[]):
                 network = cls(config, checkpoint.facts["notice"])
             network.load_state_dict(checkpoint.tensors)
@@ -160,6 +180,6 @@ class MotionNetwork(nn.Module):
 
 def _choose_plans(logits: Float[Tensor, "rows plans"], draws: Draws) -> Int[Tensor, " rows"]:
     """Sample 0 takes the best guess, the next take each alternative, likeliest first, and the rest draw."""
-    in_order = nn.functional.pad(logits.argsort(dim=-1, descending=True, stable=True) + 1, (1, 0))
+    in_order = nn.functional.pad(logits.topk(logits.shape[1]).indices + 1, (1, 0))
     ranked = in_order.gather(1, draws.sample.clamp_max(logits.shape[1])[:, None])[:, 0]
     return ranked.where(draws.sample <= logits.shape[1], (logits + draws.plans).argmax(-1) + 1)

@@ -43,7 +43,7 @@ def codebook_losses(network: MotionNetwork, batch: Batch, generator: torch.Gener
         "commitment": COMMITMENT * commitment,
     }
     losses |= _shape_and_contacts(codebook.heads, decoded, batch, target)
-    if codebook.heads.contact and batch.contacts:
+    if codebook.heads.contact and batch.contacts and not network.config.seen.contact_mesh:
         losses["contact centroid"] = CONTACT * _centroid_loss(network, decoded, batch, batch.contacts, target)
     return losses
 

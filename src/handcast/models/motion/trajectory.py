@@ -15,6 +15,7 @@ from handcast.hands.model import HandPose
 from handcast.hands.registry import hand_model
 from handcast.models.motion.batches import Batch, Tracks
 from handcast.models.motion.config import MotionConfig
+from handcast.models.smoothing import smoothers
 
 HAND, CAMERA = 99, 9
 STATE = 2 * HAND + CAMERA
@@ -63,6 +64,22 @@ def unpack(state: Float[Tensor, "*batch 207"]) -> tuple[HandPose, Float[Tensor, 
     return pose, roma.Rigid(_matrix(camera[..., 3:]), camera[..., :3]).to_homogeneous()
 
 
+def steady_wrists(state: Float[Tensor, "batch T 207"]) -> Float[Tensor, "batch T 2 3 3"]:
+    """The wrists' rotations, as turns away from their mean.
+
+    An unsure network shrinks its two columns toward zero, where `unpack` would flip the hand over from one frame to
+    the next. Here that only makes the turn smaller. A true rotation within 135° of the mean is kept exactly.
+    """
+    six = hands_of(state)[..., 3:9]
+    mean, (x, y) = _matrix(six.mean(1, keepdim=True)), six.chunk(2, -1)
+    turn = torch.stack([x, y, torch.linalg.cross(x, y)], -1) @ mean.mT
+    identity = torch.eye(3, device=state.device)
+    # Its quaternion, up to scale, and Cayley's formula.
+    real, skew = (1 + (turn * identity).sum((-2, -1), keepdim=True)).clamp_min(0.5), turn - turn.mT
+    size = real**2 + skew.square().sum((-2, -1), keepdim=True) / 2
+    return (identity + 2 / size * (real * skew + skew @ skew)) @ mean
+
+
 def hands_of(state: Float[Tensor, "*batch 207"]) -> Float[Tensor, "*batch 2 99"]:
     return state[..., : 2 * HAND].unflatten(-1, (2, HAND))
 
@@ -101,7 +118,7 @@ class TrajectorySpace(nn.Module):
         sizes = torch.tensor(list(GROUPS.values()))
         self.register_buffer("group", torch.arange(len(sizes)).repeat_interleave(sizes), persistent=False)
         self.register_buffer("channel_weights", 1 / sizes[self.group], persistent=False)
-        self.register_buffer("smoothers", _smoothers(config.horizon, config.smoothing), persistent=False)
+        self.register_buffer("smoothers", smoothers(config.horizon, config.smoothing), persistent=False)
 
     def anchor(self, past: Tracks) -> Anchor:
         (shape, states), seen = self._fit(past), past.valid.any(1)
@@ -166,13 +183,6 @@ class TrajectorySpace(nn.Module):
 
     def _spread(self, anchor: Anchor) -> Float[Tensor, "batch T 207"]:
         return self.spread[1].where(channels(anchor.seen)[:, None], self.spread[0])
-
-
-def _smoothers(frames: int, weight: float) -> Float[Tensor, "2 T T"]:
-    """The maps y ↦ argmin |x − y|² + weight · |jerk of x|², with a free start and with x = 0 at frame 0."""
-    identity = torch.eye(frames + 1, dtype=torch.float64)
-    jerks = identity[1:, 1:].diff(n=3, dim=0), identity.diff(n=3, dim=0)[:, 1:]
-    return torch.stack([torch.linalg.inv(identity[1:, 1:] + weight * j.T @ j) for j in jerks]).float()
 
 
 def _six(rotation: Float[Tensor, "*batch 3 3"]) -> Float[Tensor, "*batch 6"]:

@@ -10,13 +10,16 @@ from numpy import ndarray
 
 from handcast.geometry.cameras import Intrinsics
 from handcast.models.batching import Track, map_tensors
+from handcast.models.smoothing import smoothers
 from handcast.models.world.clips import Clip, Clips, held_to, layout_for
 from handcast.models.world.codecs import Pictures, codec_for
 from handcast.models.world.config import Pattern, latent_frames
 from handcast.models.world.prompts import PromptEncoder
 from handcast.models.world.renders import render_hands
-from handcast.models.world.sampling import States, initial_noise, sample
+from handcast.models.world.sampling import Solver, States, initial_noise, sample
 from handcast.models.world.weights import Weights
+
+_SMOOTHING = 50.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Setting:
     up: ndarray | None
     text: str
     steps: int
-    order: int
+    solver: Solver
     guidance: float = 1.0
 
 
@@ -37,6 +40,7 @@ class Chunks:
         self._codec = codec_for(self.config, str(weights.device))
         # umT5 would take half as much of a GPU as the networks do, for one short pass.
         self._prompts = PromptEncoder.of(self.config, "cpu")
+        self._smoother = smoothers(self.config.horizon, _SMOOTHING)[1]
         self._rows = lru_cache(256)(self._prompts)
 
     def film(self, pictures: Pictures, track: Track, setting: Setting, seed: int) -> Pictures:
@@ -72,6 +76,9 @@ class Chunks:
         for noise in noises:
             video, actions = self._sample(clips, noise, setting)
             assert actions is not None
+            if not config.released:  # Its tokens let a little of each frame's own noise through.
+                last = actions[:, history - 1, None]
+                actions[:, history:] = last + self._smoother.to(last) @ (actions[:, history:] - last)
             filmed = self._codec.decode(video[0])[history:] if decode and video is not None else None
             tracks = (clip.layout.decode(row, valid) for row in actions.cpu().numpy())
             results += [(track.at(slice(history, None)), filmed) for track in tracks]
@@ -99,4 +106,4 @@ class Chunks:
         negative = torch.tensor(self._text(""), device=device)[None] if setting.guidance != 1 else None
         clips = map_tensors(clips, lambda tensor: tensor.to(device))
         noise = States(*(part if part is None else part.to(device) for part in noise))
-        return sample(network, clips, noise, setting.steps, setting.guidance, negative, setting.order)
+        return sample(network, clips, noise, setting.steps, setting.guidance, negative, setting.solver)

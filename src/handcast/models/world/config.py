@@ -75,15 +75,23 @@ class WorldConfig:
     # The width of the compact setting's painter.
     painter_width: PositiveInt = 32
 
-    steps: PositiveInt = 50
-    action_steps: PositiveInt = 50
+    # The release takes 50 of Euler's steps. The default solver gets as near in 24.
+    steps: PositiveInt = 24
+    action_steps: PositiveInt = 24
     shift: PositiveFloat = 5.0
     # For video that follows a motion. Forecasts take none.
     guidance: float = 5.0
 
     def __post_init__(self) -> None:
-        if self.frames < 17 or (self.frames - 1) % GROUP:
-            raise HandcastError(f"frames is {self.frames}; give 17 or more, and one over a multiple of {GROUP}")
+        nearest = min(1001, max(17, GROUP * round((self.frames - 1) / GROUP) + 1))
+        if not 17 <= self.frames <= 1001 or (self.frames - 1) % GROUP:
+            raise HandcastError(f"frames is {self.frames}; give one over a multiple of {GROUP}, such as {nearest}")
+        if self.layers > 200 or max(self.size) > 4096 or max(self.video.width, self.action.width) > 16384:
+            raise HandcastError("the limits are 200 layers, a width of 16384, and 4096 pixels a side")
+        if self.released and self.size != (grid := tuple(16 * side for side in self.latent_size)):
+            raise HandcastError(
+                f"size is {list(self.size)}; Wan's VAE needs 16 times latent_size, which is {list(grid)}"
+            )
         if not self.hint_layers or sorted(set(self.hint_layers) & set(range(self.layers))) != list(self.hint_layers):
             raise HandcastError(f"hint_layers is {list(self.hint_layers)}; give rising numbers under {self.layers}")
         if any(side % self.patch for side in self.latent_size):

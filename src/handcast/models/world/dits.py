@@ -41,9 +41,6 @@ class Block(WanTransformerBlock):
     def __init__(self, tower: Tower) -> None:
         super().__init__(tower.width, tower.feedforward, tower.heads, cross_attn_norm=True, eps=EPS)
 
-    def forward(self, x: Tokens, context: Context) -> Tokens:  # type: ignore[override]
-        return self.feed(self.attend(x, context), context)
-
     def attend(self, x: Tokens, context: Context) -> Tokens:
         shift, scale, gate = self._vectors(context)[:3]
         attended = self.attn1(modulated(self.norm1, x, shift, scale), None, None, context.rope)
@@ -58,9 +55,14 @@ class Block(WanTransformerBlock):
         return (self.scale_shift_table + context.modulation.float()).chunk(6, 2)
 
 
+class DiTBlock(Block):
+    def forward(self, x: Tokens, context: Context) -> Tokens:  # type: ignore[override]
+        return self.feed(self.attend(x, context), context)
+
+
 class Blocks(nn.ModuleList):
     def __init__(self, tower: Tower, layers: int) -> None:
-        super().__init__(Block(tower) for _ in range(layers))
+        super().__init__(DiTBlock(tower) for _ in range(layers))
 
     def forward(self, x: Tokens, context: Context, hints: Mapping[int, Tokens], recompute: bool) -> Tokens:
         for layer, block in enumerate(self):

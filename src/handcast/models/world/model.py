@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args, overload
+from typing import Any, get_args, overload
 
 import numpy as np
 import torch
@@ -20,10 +20,8 @@ from handcast.models.world.chunks import Chunks, Setting
 from handcast.models.world.clips import crop_box, framed_intrinsics, framed_pictures
 from handcast.models.world.codecs import Pictures
 from handcast.models.world.config import STAGES
+from handcast.models.world.sampling import Solver
 from handcast.models.world.weights import Weights
-
-Solver = Literal["euler", "multistep"]
-_ORDERS = {"euler": 1, "multistep": 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,9 +182,7 @@ class WorldModel:
         """The terms of the weights, and what they expect that they are not given."""
         terms = [f"{self.name}: {self.notice}"] if self.notice else []
         if self.weights.authors and self.config.hand_model != "mano":
-            terms.append(
-                f"{self.name} was trained on renders of MANO, and is given the {self.config.hand_model} hand's"
-            )
+            terms.append(f"{self.name} expects renders of MANO, and is given the built-in hand's; set HANDCAST_MANO")
         return terms
 
     def _setting(
@@ -195,7 +191,8 @@ class WorldModel:
         checked_counts(horizon, samples, steps, seed)
         if solver is not None and solver not in get_args(Solver):
             raise HandcastError(f"there is no solver {solver!r}; choose from {', '.join(get_args(Solver))}")
-        return Setting(framed_intrinsics(last, self.config), last.up, last.text, steps, _ORDERS[solver or "euler"])
+        solver = solver or ("multistep" if self.config.released else "euler")
+        return Setting(framed_intrinsics(last, self.config), last.up, last.text, steps, solver)
 
     def _history(self, past: Episode) -> Track:
         return Track.observed(past, len(past) - 1, self.config.fps, self.config.history)

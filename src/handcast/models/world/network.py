@@ -83,7 +83,8 @@ class WorldNetwork(nn.Module):
             actions = actions + self.history(
                 *(x[:, : pattern.actions] for x in (clips.actions, clips.valid)), clips.text
             )
-        text, text_bias = _without_padding(clips.text.to(actions.dtype))
+        text, text_bias = _without_padding(clips.text)
+        text, text_bias = text.to(actions), None if text_bias is None else text_bias.to(actions)
         text = self.video.condition_embedder.text_embedder(text)
         streams = embed_patches(self.condition.video_embedding, video), actions
         given = Conditions(clips, streams, (text, self.condition.action_text(text)), text_bias, video.shape[2])
@@ -171,6 +172,8 @@ class WorldNetwork(nn.Module):
 
     @classmethod
     def described_by(cls, facts: dict) -> Self:
+        if facts.get("kind") != KIND:
+            raise HandcastError(f"it is a {facts.get('kind')}, and not a {KIND}")
         try:
             network = cls.empty(TypeAdapter(WorldConfig).validate_python(facts["config"]), facts["notice"])
             network.trained = tuple(facts["trained"])
@@ -188,10 +191,8 @@ def pictures_at(latents: Tensor, frames: Int[Tensor, "batch n"]) -> Float[Tensor
 def _without_padding(text: Float[Tensor, "batch words width"]) -> tuple[Tensor, Tensor | None]:
     """The networks attend to hundreds of rows of zeros. One such row, counted that many times, gives the same."""
     words = text.shape[1]
-    if (
-        text.is_meta
-        or (used := int((text.any(-1).any(0) * torch.arange(1, words + 1).to(text.device)).max())) >= words - 1
-    ):
+    used = int((text.any(-1).any(0) * torch.arange(1, words + 1, device=text.device)).max())
+    if used >= words - 1:
         return text, None
     bias = text.new_zeros(1, 1, 1, used + 1)
     bias[..., -1] = torch.tensor(float(words - used)).log()

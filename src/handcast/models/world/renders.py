@@ -14,9 +14,17 @@ from handcast.media.raster import Light, Mesh, render
 from handcast.models.batching import Track
 from handcast.models.world.config import WorldConfig
 
-# As released: three lamps, 30° off the viewing axis and 120° apart. The strengths stand in for another renderer's.
-_TURNS = np.radians([0, 120, 240])
-_RELEASED_LIGHT = Light(0.25, 0.29 * np.stack([np.cos(_TURNS) / 2, np.sin(_TURNS) / 2, np.full(3, -(0.75**0.5))], -1))
+
+def _ring(count: int, degrees: float) -> Float[ndarray, "count 3"]:
+    """Directions toward the camera, this far off its axis."""
+    turns, tilt = np.linspace(0, 2 * np.pi, count, endpoint=False), np.radians(degrees)
+    return np.stack([np.sin(tilt) * np.cos(turns), np.sin(tilt) * np.sin(turns), np.full(count, -np.cos(tilt))], -1)
+
+
+# As released: three unit lamps 30° off the viewing axis, and twelve of a tenth in a ring further out, on a matt
+# surface. Highlights are left out.
+_RELEASED_LIGHT = Light(0.1, np.vstack([_ring(3, 30), 0.2 * _ring(6, 60)]) / np.pi)
+_GAMMA = (255 * np.linspace(0, 1, 256) ** (1 / 2.2)).round().astype(np.uint8)
 # Where relaxed elbows are, in the frame of a camera on the head.
 _ELBOWS = np.array([[-0.3, 0.34, 0.09], [0.3, 0.34, 0.09]])
 
@@ -36,7 +44,7 @@ def render_hands(track: Track, K: Intrinsics, config: WorldConfig) -> UInt8[ndar
         if not config.released:
             meshes += [Mesh(*_FOREARM, T_world_mesh=T) for T in _forearms(joints[frame, sides], _ELBOWS[sides])]
         pictures[frame] = render(meshes, K, config.size, light=light).colour
-    return pictures
+    return _GAMMA[pictures] if config.released else pictures
 
 
 def _forearms(joints: Float[ndarray, "n 21 3"], elbows: Float[ndarray, "n 3"]) -> Float[ndarray, "n 4 4"]:

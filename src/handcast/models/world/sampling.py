@@ -1,7 +1,7 @@
 """From noise to video latents and actions."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,10 @@ from handcast.models import flow
 from handcast.models.world.clips import Clips
 from handcast.models.world.config import ACTION, WorldConfig, latent_frames
 from handcast.models.world.network import WorldNetwork
+
+Solver = Literal["euler", "multistep"]
+# Its shift and order. Under the released shift the last step is so long that extrapolating over it does harm.
+_MULTISTEP = 1.5, 2
 
 
 class States(NamedTuple):
@@ -37,7 +41,7 @@ def sample(
     steps: int,
     guidance: float = 1.0,
     negative_text: Tensor | None = None,
-    order: int = 1,
+    solver: Solver = "euler",
 ) -> States:
     """The observed frames are noised to each pass's time, except the first picture, and are clean in the result."""
     pattern = clips.pattern
@@ -68,5 +72,6 @@ def sample(
             passes.append(torch.cat([move.flatten(1) for move in moves], 1))
         return torch.lerp(passes[1], passes[0], guidance) if len(passes) > 1 else passes[0]
 
+    schedule = _MULTISTEP if solver == "multistep" else (network.config.shift, 1)
     start = torch.cat([part.flatten(1) for part in parts], 1)
-    return unpacked(flow.sample(velocity, start, steps, network.config.shift, order), 1.0)
+    return unpacked(flow.sample(velocity, start, steps, *schedule), 1.0)

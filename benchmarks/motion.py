@@ -1,0 +1,139 @@
+"""Score a motion model on the figures of its model card. Any of the data sets may be left out.
+
+python benchmarks/motion.py motion-small --dexycb data/dexycb-val --hot3d data/hot3d-val --egodex data/egodex \
+    --simulated data/simulated-test
+"""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import handcast
+from handcast.evaluation import metrics
+from handcast.evaluation.protocols import PROTOCOLS
+from handcast.hands.builtin import LIMITS
+from handcast.hands.registry import hand_model
+from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS
+from handcast.simulation.actions import ACTIONS
+from handcast.simulation.episodes import stage
+
+HAND = hand_model()
+# HOT3D's shortest clips have 30 frames.
+FIRST_PICTURE = replace(PROTOCOLS["photo"], horizon=29)
+
+
+def table_row(model, name, data, protocol):
+    report = handcast.evaluate(model, data, protocol)
+    row, still, _ = report.rows
+    print(
+        f"{name}, {report.protocol.name}, {report.windows} windows: {row.average_mm:.1f} mm at K=1, "
+        f"{row.best_average_mm:.1f} at best of 5, hold still {still.average_mm:.1f}; "
+        f"jerk {row.jerk_mm:.2f} against {report.true_jerk_mm:.2f}; contact F1 {row.contact_f1}",
+        flush=True,
+    )
+
+
+def past_limits(predictions):
+    """The most degrees by which any joint of a hand that takes part is past its limit."""
+    worst = 0.0
+    for prediction in predictions:
+        valid = torch.tensor(prediction.valid)
+        angles = np.degrees(HAND.angles(HAND.fit(torch.tensor(prediction.joints), valid).pose.fingers)[valid].numpy())
+        worst = max(worst, np.maximum(LIMITS[..., 0] - angles, angles - LIMITS[..., 1]).max())
+    return worst
+
+
+def travel(joints, start):
+    """How far each hand's wrist and fingertips get from where they were, on average over those six."""
+    return np.linalg.norm(joints[..., KEY_JOINTS, :] - start[:, KEY_JOINTS], axis=-1).mean(-1).max(0)
+
+
+def still_hands(model, data):
+    windows, moved = list(PROTOCOLS["context"].windows(data)), []
+    predictions = model.predict([window.past for window in windows])
+    for window, prediction in zip(windows, predictions, strict=True):
+        last = window.past.joints[-1]
+        resting = (travel(window.whole.joints, last) < 0.01) & window.whole.valid.all(0)
+        moved += travel(prediction.joints[0], last)[resting].tolist()
+    moved = 1000 * np.array(moved)
+    print(f"  {len(moved)} resting hands move {moved.mean():.1f} mm; {np.mean(moved < 20):.1%} stay under 20 mm")
+    print(f"  joints are at most {past_limits(predictions):.1f}° past their limits")
+
+
+def passes_through_points(model, data, protocol):
+    """Of the reaches that end within the horizon."""
+    windows = [w for w in protocol.windows(data) if w.point is not None and 0 <= w.future.point_frame < len(w.future)]
+    predictions = model.predict([w.past for w in windows], point=[w.point for w in windows])
+    misses = [
+        np.linalg.norm(p.joints[0][p.valid[0]][:, FINGERTIPS].mean(1) - w.point, axis=-1).min()
+        for w, p in zip(windows, predictions, strict=True)
+    ]
+    print(f"  {np.mean(np.array(misses) < 0.03):.1%} of {len(misses)} reaches pass within 3 cm of their point")
+
+
+def reaches_named_object(model, data):
+    """Until five frames after the true contact, the fingertips' centroid comes within 4 cm of the named thing's
+    surface, and nearer to it than to any other. Scenes that start with the thing in hand are left out."""
+    episodes = [episode for episode in data if episode.labels["action"] != "put down"]
+    predictions, scores = model.predict([episode[:1] for episode in episodes], horizon=60), []
+    for episode, prediction in zip(episodes, predictions, strict=True):
+        seed_and_index = [int(part) for part in episode.name.split("-")[1:]]
+        line, _, _, take = stage(ACTIONS[episode.labels["action"]], np.random.default_rng(seed_and_index))
+
+        def reached(future, line=line, take=take, frames=episode.point_frame + 5):
+            tips = future.joints[:frames][future.valid[:frames]][:, FINGERTIPS].mean(1)
+            gaps = [min(b.distance(take.bodies[b][0], tips).min() for b in thing.bodies) for thing in line.things]
+            return np.argmin(gaps) == 0 and gaps[0] < 0.04
+
+        scores.append([reached(prediction[0]), reached(episode[1:])])
+    own, true = np.mean(scores, 0)
+    print(f"  reaches the named thing in {own:.1%} of {len(scores)} scenes; the true motion scores {true:.1%}")
+
+
+def shuffled_inputs(model, data, protocol):
+    """Average distance when each input in turn comes from another episode."""
+    windows = list(protocol.windows(data))
+    others = windows[len(windows) // 2 + 1 :] + windows[: len(windows) // 2 + 1]
+    pairs = list(zip(windows, others, strict=True))
+
+    def error(pasts, **options):
+        predictions = model.predict(pasts, horizon=protocol.horizon, **options)
+        futures = zip(predictions, (window.future for window in windows), strict=True)
+        return 1000 * np.mean([metrics.average_distance(p.joints[0], f.joints, f.valid) for p, f in futures])
+
+    pasts = [window.past for window in windows]
+    errors = {
+        "own inputs": error(pasts),
+        "another picture": error([replace(w.past, video=other.past.video) for w, other in pairs]),
+        "another sentence": error(pasts, text=[other.past.text for other in others]),
+    }
+    if all(window.whole.point is not None for window in windows):
+        errors["own point"] = error(pasts, point=[w.whole.point for w in windows])
+        errors["another point"] = error(pasts, point=[other.whole.point for other in others])
+    print("  " + ", ".join(f"{name} {value:.1f} mm" for name, value in errors.items()), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    for option in ("--dexycb", "--hot3d", "--egodex", "--simulated"):
+        parser.add_argument(option, type=handcast.Dataset)
+    arguments = parser.parse_args()
+    model = handcast.load(arguments.model)
+    if data := arguments.dexycb:
+        table_row(model, "DexYCB", data, "history")
+        passes_through_points(model, data, replace(PROTOCOLS["history"], inputs=("hands", "point")))
+    if data := arguments.simulated:
+        table_row(model, "Simulated", data, "photo")
+        reaches_named_object(model, data)
+        passes_through_points(model, data, PROTOCOLS["forecasting"])
+        shuffled_inputs(model, data, PROTOCOLS["photo"])
+    if data := arguments.hot3d:
+        table_row(model, "HOT3D", data, FIRST_PICTURE)
+        shuffled_inputs(model, data, FIRST_PICTURE)
+        print(f"  joints are at most {past_limits(model.predict([e[:1] for e in data])):.1f}° past their limits")
+    if data := arguments.egodex:
+        table_row(model, "EgoDex", data, "context")
+        still_hands(model, data)

@@ -1,0 +1,214 @@
+"""Time each fast path beside its baseline, in one run. Each row has a process of its own, for its peak memory.
+
+python benchmarks/speed.py --yardstick yardstick.py --video clip.mp4 --fov 98 --data data/simulated-test
+
+`--video` is first-person, 480 pixels high, at 30 fps. Give the names of rows to run only those.
+"""
+
+import argparse
+import resource
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+import handcast
+from handcast.media.video import VideoFile
+from handcast.training.recipes import RECIPES
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def compare(name, ours, baseline, rounds, warm_baseline=True):
+    """The two take turns, so that both meet the same machine."""
+    for call in (ours, ours, baseline)[: 2 + warm_baseline]:
+        call()
+    times = [(statistics.median(seconds(ours) for _ in range(3)), seconds(baseline)) for _ in range(rounds)]
+    own, other = 1000 * np.median(times, 0)
+    print(f"{name}: {own:.1f} ms against {other:.1f} ms, {other / own:.1f} times as fast")
+
+
+def motion(arguments, folder):
+    from handcast.models.motion.config import Seen
+    from handcast.models.motion.network import STAGES, MotionNetwork
+
+    # Random weights take as long as trained ones. A sentence that was seen before needs no encoder.
+    torch.manual_seed(0)
+    seen = Seen(text_width=128, image_width=832, point=True, contacts=True, camera_motion=True)
+    network = MotionNetwork(replace(RECIPES["motion-paper"].model, text_encoder="builtin/words", seen=seen))
+    network.trained = STAGES
+    for weight in network.flow.blocks.parameters():
+        torch.nn.init.normal_(weight, std=0.02)
+    network.checkpoint().write(folder / "paper.safetensors")
+    del network
+    model, yardstick = handcast.load(folder / "paper.safetensors", "cpu"), runpy.run_path(arguments.yardstick)
+    other, episodes = yardstick["Yardstick"]().eval(), [replace(e[:13], video=None) for e in arguments.data[:32]]
+    for batch, given in ((1, episodes[0]), (32, episodes)):
+        features = torch.randn(batch, yardstick["FEATURES"])
+        baseline = torch.inference_mode()(lambda features=features: other(features))
+        compare(
+            f"motion-paper, batch {batch}", lambda given=given: model.predict(given), baseline, 30 if batch == 1 else 7
+        )
+
+
+def world(arguments, folder):
+    episode, model, plain = arguments.data[0], handcast.load("world-small", "cpu"), handcast.load("world-small", "cpu")
+    network = plain.weights.network(filming=True)
+    network.register_forward_pre_hook(lambda _, inputs: (inputs[0]._replace(hints=None), *inputs[1:]))
+
+    def as_released(guidance):
+        return lambda: plain.film(episode[:1], episode[:49], steps=50, guidance=guidance)
+
+    plain.film(episode[:1], episode[:49])
+    compare("video from a motion", lambda: model.film(episode[:1], episode[:49]), as_released(5), 1, False)
+    # The released joint sampler also runs the action DiT, so this baseline is a little too quick.
+    compare("actions alone", lambda: model.predict(episode[:13]), as_released(1), 1, False)
+
+
+def released(arguments, folder):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from handcast.models.world.clips import Clips
+    from handcast.models.world.config import WorldConfig
+    from handcast.models.world.network import WorldNetwork
+    from handcast.models.world.sampling import States, sample
+
+    config = WorldConfig()
+    network = WorldNetwork.empty(config).to("meta").requires_grad_(False)
+    latents, actions = torch.empty(1, 48, 13, 30, 52, device="meta"), torch.empty(1, 49, 138, device="meta")
+
+    def flops(pattern, words):
+        """Of preparing a clip, and of one pass. A text that fills all its rows is treated as the release does any."""
+        text = (
+            torch.ones(1, config.text_length, config.text_width) * (torch.arange(config.text_length) < words)[:, None]
+        )
+        with FlopCounterMode(display=False) as once:
+            given = network.conditions(Clips(pattern, latents, latents, actions, text))
+        with FlopCounterMode(display=False) as each:
+            network(given, latents, actions, torch.empty(1, device="meta"))
+        return once.get_total_flops(), each.get_total_flops()
+
+    for name, pattern, passes in (("stage2", config.filming, 2), ("stage3", config.forecasting, 1)):
+        (once, each), plain = flops(pattern, 20), 50 * passes * sum(flops(pattern, config.text_length))
+        own = passes * (once + config.steps * each)
+        print(f"{name} at real size: {own / 1e15:.2f} PFLOP against {plain / 1e15:.2f}, {plain / own:.2f} times fewer")
+    if arguments.vectors:
+        from safetensors.torch import load_file
+
+        tiny, cases = handcast.load(arguments.vectors, "cpu"), load_file(arguments.vectors / "cases.safetensors")
+        inputs = [cases[f"input.{name}"] for name in ("rgb_latents", "hand_latents", "actions", "text")]
+        noise, negative = States(cases["input.video_noise"], cases["input.action_noise"]), cases["input.negative_text"]
+        for name, pattern, guidance in (("stage2", config.filming, 5), ("stage3", config.forecasting, 1)):
+            network, clips = tiny.weights.network(filming=name == "stage2"), Clips(pattern, *inputs)
+            converged, *ends = (
+                sample(network, clips, noise, steps, guidance, negative, solver)
+                for steps, solver in ((1000, "multistep"), (config.steps, "multistep"), (50, "euler"))
+            )
+            for part, true, *found in zip(("video", "actions"), converged, *ends, strict=True):
+                own, plain = ((x - true).norm() / true.norm() for x in found)
+                print(f"  tiny {name} {part}: {own:.1%} from a converged solution; the plain sampler {plain:.1%}")
+
+
+def live(arguments, folder):
+    video, stream = VideoFile.open(arguments.video, 30), handcast.Live(text="pick up the mug", fov=arguments.fov)
+    stream.push_picture(video[0])
+    frames, memory, start = 0, [], time.perf_counter()
+    # Forward and back, so that the hands never jump.
+    pictures = list(video[:300])
+    for lap in range(-(-1800 // len(pictures))):
+        frames += len([stream.push_picture(picture).valid for picture in pictures[:: -1 if lap % 2 else 1]])
+        memory.append(peak_memory())
+    rate = frames / (time.perf_counter() - start)
+    print(f"live: {rate:.1f} frames a second over {frames}; {memory[1]} MB after two laps, {memory[-1]} MB after all")
+    episode, headset = arguments.data[0], handcast.Live(text="pick up the mug")
+    rows = list(zip(episode.joints, episode.valid, episode.T_world_camera, strict=True))
+    print(f"live from joints: {1000 * np.median([seconds(lambda r=r: headset.push_joints(*r)) for r in rows]):.1f} ms")
+
+
+def batches(arguments, folder):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    data = handcast.Dataset.write(folder / "data", arguments.data[:22])
+    for name in ("motion-small", "world-small"):
+        recipe = replace(RECIPES[name], validation_examples=16)
+        if name == "motion-small":
+            recipe = replace(recipe, sampling=replace(recipe.sampling, vlm_clips=2))
+        handcast.train(recipe, data, folder / name, steps=40)
+        for stage in recipe.stages:
+            log = EventAccumulator(str(folder / name / "logs" / stage.name)).Reload()
+            waits, steps = (
+                np.mean([e.value for e in log.Scalars(f"seconds/{n}")]) for n in ("waiting for data", "step")
+            )
+            print(f"{name}, {stage.name}: waits {waits / steps:.1%} of a step of {1000 * steps:.0f} ms")
+
+
+def cold(arguments, folder):
+    Image.fromarray(VideoFile.open(arguments.video)[0]).save(folder / "photo.jpg")
+    config = RECIPES["motion-small"].model
+    loading = (
+        "import torch; from transformers import AutoImageProcessor, AutoModel, AutoTokenizer\n"
+        f"for auto, name in [(AutoModel, {config.image_encoder!r}), (AutoImageProcessor, {config.image_encoder!r}), "
+        f"(AutoModel, {config.text_encoder!r}), (AutoTokenizer, {config.text_encoder!r})]:\n"
+        "    auto.from_pretrained(name, local_files_only=True)"
+    )
+    predict = "-m", "handcast", "predict", folder / "photo.jpg", "pick up the mug", "--out", folder, "--overwrite"
+
+    def python(*words):
+        return seconds(lambda: subprocess.run([sys.executable, *words], check=True, capture_output=True))
+
+    own, baseline = np.median([(python(*predict), python("-c", loading)) for _ in range(3)], 0)
+    print(f"cold predict: {own:.1f} s against {baseline:.1f} s, {own / baseline:.2f} times as long")
+    print(f"--help: {python('-m', 'handcast', '--help'):.2f} s")
+
+
+def accuracy(arguments, folder):
+    data = handcast.Dataset.write(folder / "data", [replace(e, video=None) for e in arguments.data])
+    for name, dtype, steps in (
+        ("float32, 16 steps", torch.float32, 16),
+        ("default", None, None),
+        ("int8", torch.int8, None),
+    ):
+        row = handcast.evaluate(handcast.load("motion-small", "cpu", dtype=dtype), data, steps=steps).rows[0]
+        print(
+            f"motion-small, {name}: {row.average_mm:.1f} mm, "
+            f"best of 5 {row.best_average_mm:.1f}, diversity {row.diversity_mm:.1f}"
+        )
+
+
+def peak_memory(who=resource.RUSAGE_SELF):
+    """In megabytes."""
+    return resource.getrusage(who).ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
+
+
+ROWS = {row.__name__: row for row in (motion, world, released, live, batches, cold, accuracy)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=", ".join(ROWS))
+    parser.add_argument("--yardstick", required=True, help="a Python file with LatentAct's inference shape")
+    parser.add_argument("--video", required=True)
+    parser.add_argument("--fov", type=float, required=True)
+    parser.add_argument("--data", type=handcast.Dataset, required=True, help="32 simulated episodes or more")
+    parser.add_argument("--vectors", type=Path, help="a folder of tiny released weights, with cases.safetensors")
+    arguments = parser.parse_args()
+    if len(arguments.rows) == 1:
+        who = resource.RUSAGE_CHILDREN if arguments.rows == ["cold"] else resource.RUSAGE_SELF
+        with tempfile.TemporaryDirectory() as folder:
+            ROWS[arguments.rows[0]](arguments, Path(folder))
+        print(f"  peak memory {peak_memory(who)} MB")
+    else:
+        options = [word for word in sys.argv[1:] if word not in arguments.rows]
+        for row in arguments.rows or ROWS:
+            subprocess.run([sys.executable, __file__, row, *options], check=True)

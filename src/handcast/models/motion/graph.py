@@ -1,0 +1,142 @@
+"""The network as an ONNX graph, exported from its PyTorch definition, and that graph in int8."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from handcast.data.cache import cache_key, cached
+from handcast.data.episode import Episode
+from handcast.models.batching import Track, map_tensors
+from handcast.models.motion.batches import Observation, Query
+from handcast.models.motion.network import Draws, MotionNetwork, Request, Samples
+from handcast.progress import note
+
+# Products with fewer weights stay in float32.
+_SMALLEST = 128 * 128
+
+
+class QuantisedGraph:
+    """Runs one row at a time, since int8 activations share one scale and a result must not depend on its batch.
+
+    Exporting takes a while, so the graph is kept in the cache, under the weights and the code that made it.
+    """
+
+    def __init__(self, network: MotionNetwork) -> None:
+        def build() -> np.ndarray:
+            note("making this model's fast graph, which is done once")
+            return np.frombuffer(_quantised(exported(network)), np.uint8)
+
+        package = Path(__file__).parents[2]
+        code = [path.read_bytes() for part in ("models", "hands") for path in sorted((package / part).rglob("*.py"))]
+        weights = (tensor.numpy() for tensor in network.state_dict().values())
+        self._graph = cached(
+            (cache_key(network.config, torch.__version__, onnxruntime.__version__, code, *weights),), build
+        )
+        self._sessions: dict[int, onnxruntime.InferenceSession] = {}
+
+    def __call__(self, request: Request) -> Samples:
+        arrays, threads = [tensor.numpy() for tensor in _flattened(request)], torch.get_num_threads()
+        rows = len(request.hands)
+        # One row shares the threads, and several take one each.
+        session = self._session(threads if rows == 1 else 1)
+
+        def run(row: int) -> list[np.ndarray]:
+            return session.run(None, {str(number): x[row : row + 1] for number, x in enumerate(arrays)})
+
+        if rows == 1:
+            return Samples(*map(torch.from_numpy, run(0)))
+        with ThreadPoolExecutor(threads) as pool:
+            return Samples(
+                *(torch.from_numpy(np.concatenate(x)) for x in zip(*pool.map(run, range(rows)), strict=True))
+            )
+
+    def _session(self, threads: int) -> onnxruntime.InferenceSession:
+        if threads not in self._sessions:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = threads, 3
+            # Its threads would otherwise spin on after a run, against those of the encoders.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+            self._sessions[threads] = onnxruntime.InferenceSession(
+                self._graph.tobytes(), options, ["CPUExecutionProvider"]
+            )
+        return self._sessions[threads]
+
+
+def exported(network: MotionNetwork) -> bytes:
+    """An ONNX model from the tensors of a one-row `Request`, named by their numbers, to those of `Samples`."""
+    config = network.config
+    observation = Observation.of([Query(Track.observed(Episode.without_hands(), 0, config.fps, config.history))])
+    with torch.no_grad():
+        extras = network.indexer.inputs.read(observation)[0]
+    example = Request(observation.past, extras, torch.tensor([-1]), Draws.of(config, 1, [0], 1))
+
+    class Flat(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+            remaining = iter(tensors)
+            return tuple(self.network(map_tensors(example, lambda _: next(remaining)), config.steps))
+
+    tensors = tuple(tensor.clone() for tensor in _flattened(example))
+    with _quietly():
+        names = [str(number) for number in range(len(tensors))]
+        program = torch.onnx.export(Flat().eval(), tensors, input_names=names, opset_version=21, verbose=False)
+    assert program is not None
+    return program.model_proto.SerializeToString()
+
+
+def _quantised(graph: bytes) -> bytes:
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    with TemporaryDirectory() as folder, _quietly():
+        folded, small = Path(folder, "folded.onnx"), Path(folder, "int8.onnx")
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath, options.log_severity_level = str(folded), 3
+        onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
+        model = onnx.load(folded)
+        large = {
+            tensor.name
+            for tensor in model.graph.initializer
+            if len(tensor.dims) == 2 and prod(tensor.dims) >= _SMALLEST
+        }
+        exact = [node.name for node in model.graph.node if not large & set(node.input)]
+        # Weights take 7 bits: processors without VNNI add pairs of products in 16, which 8 would overflow.
+        quantize_dynamic(
+            model,
+            small,
+            ["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            nodes_to_exclude=exact + [f"{name}_MatMul" for name in exact],
+        )
+        return small.read_bytes()
+
+
+def _flattened(request: Request) -> list[Tensor]:
+    return [tensor for part in request for tensor in (part if isinstance(part, tuple) else [part])]  # type: ignore[misc]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantiser give advice that is for us and not for users."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

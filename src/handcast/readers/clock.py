@@ -1,0 +1,42 @@
+"""Rows with their own times, as frames on a clock of 30 a second."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy import ndarray
+
+from handcast.errors import HandcastError
+from handcast.limits import MOST_FRAMES
+
+FPS = 30.0
+# Seconds. A row further than this from a frame says nothing of it.
+_NEAR = 0.05
+
+
+def frames_between(start: float, end: float) -> Int[ndarray, " T"]:
+    """The numbers of the clock's frames from one time to another, in seconds."""
+    if not 0 <= (end - start) * FPS <= MOST_FRAMES:
+        raise HandcastError(f"its times span {end - start:.0f} s, over the limit of {MOST_FRAMES} frames; check them")
+    return np.arange(round(start * FPS), round(end * FPS) + 1)
+
+
+def nearest(
+    times: Float[ndarray, " rows"], clock: Float[ndarray, " T"]
+) -> tuple[Int[ndarray, " T"], Bool[ndarray, " T"]]:
+    """Each frame's row, and whether that is near enough."""
+    order = np.argsort(times, kind="stable")
+    rows = order[np.searchsorted((times[order][:-1] + times[order][1:]) / 2, clock)]
+    return rows, np.abs(times[rows] - clock) <= _NEAR
+
+
+def resampled(times: ndarray, values: ndarray, known: ndarray, clock: ndarray) -> tuple[ndarray, Bool[ndarray, " T"]]:
+    """Values and their mask. They are interpolated where both neighbouring rows are known and near."""
+    times, first = np.unique(times, return_index=True)
+    values, known, (rows, near) = values[first], known[first], nearest(times, clock)
+    after = np.searchsorted(times, clock).clip(0, len(times) - 1)
+    before = (after - 1).clip(0)
+    span, shape = times[after] - times[before], (-1, *[1] * (values.ndim - 1))
+    share = ((clock - times[before]) / span.clip(1e-9)).clip(0, 1).reshape(shape)
+    between = (known[before] & known[after] & (span <= 2 * _NEAR)).reshape(shape)
+    return np.where(between, values[before] + share * (values[after] - values[before]), values[rows]), near & known[
+        rows
+    ]

@@ -1,0 +1,60 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from factories import full_episode
+from numpy.testing import assert_allclose
+
+import handcast
+from handcast import HandcastError
+from handcast.media.video import VideoFile
+
+EPISODE = full_episode(1, 60)
+
+
+@pytest.mark.parametrize("fps", [30, 90])
+def test_a_stream_of_joints_gives_what_predict_gives(tiny_model, fps):
+    episode = replace(EPISODE, fps=fps, video=None)
+    live, buffer = handcast.Live(tiny_model, episode.text, fps=fps, samples=2), np.zeros((2, 21, 3), np.float32)
+    for frame in range(50):
+        buffer[:] = episode.joints[frame]  # A driver may reuse its memory.
+        future = live.push_joints(buffer, T_world_camera=episode.T_world_camera[frame])
+        if frame in (0, 5, 49):
+            assert_allclose(future.joints, tiny_model.predict(episode[: frame + 1], samples=2).joints, atol=1e-4)
+    assert len(live._recent) == 1 + 12 * fps // 30
+
+
+def test_a_picture_is_read_now_and_then(tiny_model, monkeypatch):
+    read, view = [], tiny_model.view
+    monkeypatch.setattr(tiny_model, "view", lambda *given: read.append(1) or view(*given))
+    live = handcast.Live(tiny_model, EPISODE.text, intrinsics=EPISODE.intrinsics)
+    for frame in range(31):
+        future = live.push_joints(EPISODE.joints[frame], None, EPISODE.T_world_camera[frame], EPISODE.video[frame])
+    assert len(read) == 3
+    assert_allclose(future.joints, tiny_model.predict(EPISODE[:31]).joints, atol=1e-4)
+
+
+def test_mistakes_are_named(tiny_model):
+    with pytest.raises(HandcastError, match="fov or intrinsics"):
+        handcast.Live(tiny_model).push_picture(EPISODE.video[0])
+    with pytest.raises(HandcastError, match="millimetres"):
+        handcast.Live(tiny_model).push_joints(1000 * EPISODE.joints[0])
+    live = handcast.Live(tiny_model, fov=80)
+    live.push_joints(EPISODE.joints[0], picture=EPISODE.video[0])
+    with pytest.raises(HandcastError, match="start a new Live"):
+        live.push_picture(EPISODE.video[0][:20])
+
+
+def test_live_hands_are_the_trackers_causal_ones_and_nothing_piles_up(real_data, tiny_model, tiny_run):
+    path = real_data / "hot3d" / "train" / "clip-001852_obj3_s018_e067.mp4"
+    tracked, live = handcast.track(path, fov=98), handcast.Live(tiny_model, fov=98)
+    seen = [live.push_picture(picture).observed for picture in VideoFile.open(path, 30)]
+    assert tracked.causal_valid.any()
+    assert_allclose(np.concatenate([now.joints for now in seen]), tracked.causal_joints, atol=2e-3)
+    assert sum(len(track.live) for track in live._tracker._hands.tracks) <= 8
+    example = Path(__file__).parent.parent / "examples" / "live.py"
+    printed = subprocess.check_output([sys.executable, example, path, "--fov", "98", "--model", tiny_run], text=True)
+    assert printed.count("\n") == len(tracked) and "wrist" in printed
