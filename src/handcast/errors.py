@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from zipfile import BadZipFile
 
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, csv.Error, BadZipFile
+
 
 class HandcastError(ValueError):
     """A fault in the user's input. The message is one line that names the cause and the fix."""
@@ -24,21 +26,12 @@ def naming(subject: object) -> Iterator[None]:
 @contextmanager
 def parsing(subject: object, expected: str, *also: type[Exception]) -> Iterator[None]:
     """Turn what goes wrong in taking a file's contents apart into a message that names the file."""
+    faults = (*_MALFORMED, *also)
     try:
         yield
     except HandcastError:
         raise
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-        csv.Error,
-        BadZipFile,
-        *also,
-    ) as error:
+    except faults as error:
         reason = f"{type(error).__name__}: {str(error)[:100]}"
         raise HandcastError(
             f"{subject} is cut short or is not {expected} ({reason}); copy or download it again"

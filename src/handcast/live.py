@@ -107,10 +107,10 @@ class Live:
         if picture is not None and model.config.seen.image_width and (not self._look or self._age >= self._look_every):
             self._look, self._age = (model.view(picture, self._camera_of(picture)), rotation), 0
         self._recent.append((now.joints[0], now.valid[0], now.T_world_camera[0]))
-        arrays = dict(
-            zip(("joints", "valid", "T_world_camera"), map(np.array, zip(*self._recent, strict=True)), strict=True)
+        joints, valid, cameras = map(np.array, zip(*self._recent, strict=True))
+        past = replace(
+            now, joints=joints, valid=valid, T_world_camera=cameras, fps=self._fps, intrinsics=self._K, _checked=True
         )
-        past = Episode(**vars(now) | arrays | {"fps": self._fps, "intrinsics": self._K}, _checked=True)
         query = model.query(past, self.text, self.point)
         # A picture that is no longer being renewed says nothing of the present.
         if self._look and self._age <= 2 * self._look_every:

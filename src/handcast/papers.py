@@ -71,7 +71,7 @@ def reproduce(
     for name, run in runs.items():
         models = [
             load(run, decoder=decoder) for decoder in (("flow", "latentact") if paper == "coherenthand" else ("flow",))
-        ]  # type: ignore[arg-type]
+        ]
         for model in models:
             model.name = "handcast"
         for protocol in plan.protocols:

@@ -1,6 +1,10 @@
 """Work shared between processes."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
@@ -14,18 +18,45 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
-    """`map`, in order, on one process a core unless `workers` says. It runs a bounded way ahead."""
+def in_parallel(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R]:
+    """`map`, in order, on one process a core unless `workers` says. It runs a bounded way ahead.
+
+    A caller that may fail must close it, or work is still being handed out as Python exits.
+    """
     workers = cpu_count() if workers is None else workers
     if workers < 1:
         raise HandcastError(f"workers is {workers}; give 1 or more")
     remaining = iter(items)
     try:
         while group := list(islice(remaining, 32 * workers)):
-            pool = Parallel(workers if len(group) > 1 else 1, return_as="generator", idle_worker_timeout=30)
-            yield from pool(map(delayed(function), group))
+            pool = Parallel(
+                workers if len(group) > 1 else 1,
+                return_as="generator",
+                idle_worker_timeout=30,
+                initializer=_end_with,
+                initargs=(os.getpid(),),
+            )
+            results = pool(map(delayed(function), group))
+            try:
+                for result in results:  # noqa: UP028
+                    yield result
+            finally:
+                with warnings.catch_warnings(action="ignore"):  # It would scold a caller that stopped early.
+                    results.close()
     except BrokenProcessPool as error:
         raise HandcastError("a worker process died, perhaps for lack of memory; try fewer --workers") from error
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would otherwise wait for it for ever."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

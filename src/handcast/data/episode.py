@@ -173,16 +173,16 @@ class Episode:
         def moved(points: ndarray | None, T: ndarray = T_new_world) -> ndarray | None:
             return None if points is None else transform_points(T, points[..., None, :])[..., 0, :]
 
-        placed = self.T_world_object is not None
+        placed, contacts = self.T_world_object is not None, self.contact_points
+        if contacts is not None:
+            contacts = transform_points(T_new_world, contacts) * contacts.any(-1, keepdims=True)
         return replace(
             self,
             joints=transform_points(T_new_world, self.joints),
             T_world_camera=T_new_world @ self.T_world_camera,
             causal_joints=moved(self.causal_joints),
             point=moved(self.point),
-            contact_points=None
-            if self.contact_points is None
-            else self.contact_points.any(-1, keepdims=True) * moved(self.contact_points),
+            contact_points=contacts,
             up=moved(self.up, rigid(rotation, np.zeros(3))),
             object_points=self.object_points if placed else moved(self.object_points),
             T_world_object=None if self.T_world_object is None else T_new_world @ self.T_world_object,

@@ -85,7 +85,9 @@ class VideoScorer:
         # A model that is listed twice is scored once.
         for model, steps in {(m.name, s or m.config.steps): (m, s) for m, s in runs}.values():
             if joint:
-                made = model.generate(window.past, horizon=len(window.future), steps=steps, seed=seed)
+                made = model.generate(
+                    window.past, horizon=len(window.future), steps=steps, seed=seed, motion_model=None
+                )
             else:
                 made = model.film(window.past, window.whole[len(window.past) - 1 :], steps=steps, seed=seed)
             tally = self._tallies[model.name, steps or model.config.steps]

@@ -1,6 +1,7 @@
 """Checks on what a user asks of either model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -35,8 +36,9 @@ def last_observed(past: Episode, text: str | None) -> Episode:
     last = past[-1:]
     joints, valid = last.observed
     text = past.text_at(len(past) - 1) if text is None else text
-    changes = {"joints": joints, "valid": valid, "causal_joints": None, "causal_valid": None, "text": str(text)}
-    return Episode(**vars(last) | changes, _checked=True)
+    return replace(
+        last, joints=joints, valid=valid, causal_joints=None, causal_valid=None, text=str(text), _checked=True
+    )
 
 
 def _count(name: str, value: object, least: int, most: int) -> int:

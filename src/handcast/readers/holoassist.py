@@ -118,7 +118,7 @@ def _hand(path: Path, origin: int, clock: ndarray) -> tuple[ndarray, ndarray]:
                 raise ValueError(f"a row has {len(row)} columns")
         joints = values[:, : 26 * 16].reshape(-1, 26, 4, 4)[..., :3, 3][:, _JOINTS]
         # A hand that is not tracked is still marked valid, with its last shape.
-        tracked = (values[:, -26:][:, _JOINTS] > 0).all(-1) & np.isfinite(joints).all((1, 2))
+        tracked = np.all((values[:, -26:][:, _JOINTS] > 0) & np.isfinite(joints).all(-1), axis=-1)
         return resampled(_seconds(rows, origin), np.nan_to_num(joints, posinf=0, neginf=0), tracked, clock)
 
 

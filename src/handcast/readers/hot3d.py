@@ -66,7 +66,7 @@ def _hand_poses(hands: list[dict | None]) -> tuple[ndarray, ndarray, ndarray]:
             row[:] = [*hand["wrist_xform"]["t_xyz"], *hand["wrist_xform"]["q_wxyz"], *hand["joint_angles"][:20], 1]
     known = np.isfinite(values).all(-1) & values[:, :3].any(-1) & values[:, 3:7].any(-1)
     values[~known] = np.eye(28)[3]
-    return _pose(values[:, :3], values[:, 3:7]), values[:, 7:27], known
+    return _pose(values[:, :3], values[:, 3:7]), values[:, 7:27], np.asarray(known)
 
 
 def _landmarks(profile: Path, angles: ndarray) -> ndarray:

@@ -1,6 +1,7 @@
 """A folder of recordings to a data set, in parallel, resuming where an earlier run stopped."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -40,12 +41,13 @@ def import_folder(
         key: path and str(path.resolve(strict=True)) for key, path in (asdict(companions) | {"import": source}).items()
     }
     skipped_files = skipped_clips = 0
-    with DatasetWriter(out, job) as writer:
+    with DatasetWriter(out, job) as writer, ExitStack() as stack:
         if writer.files:
             note(f"{out} holds {len(writer.files)} of the {len(files)} files already")
         left = [file for file in files if file.relative_to(root).as_posix() not in writer.files]
         light = len(left) < _FEW and all(file.suffix in (".hdf5", ".h5", ".npz") for file in left)
         results = in_parallel(partial(_read, companions), left, 1 if workers is None and light else workers)
+        stack.callback(results.close)
         committed = time.monotonic()
         for clips, file in zip(with_progress(results, "importing", len(left)), left, strict=True):
             if isinstance(clips, str):

@@ -83,7 +83,7 @@ def _motion(clip: dict[str, Any]) -> dict[str, Any]:
 
 def _pictures(key: tuple, frames: int, shown: dict, painted_out: dict, videos: Path | None) -> dict[str, Any]:
     """Its files leave out frames without a hand and do not say which. Like its code, we pair the rest in order."""
-    fields = {}
+    fields: dict[str, Any] = {}
     if key in shown:
         fields |= {"image_features": shown[key]["tf_feat"][:frames], "text_features": shown[key]["text_feat"][0]}
     if key in painted_out:

@@ -1,6 +1,7 @@
 """From a seed to episodes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -108,8 +109,9 @@ def write_simulated(path: PathLike, simulator: Simulator, episodes: int, workers
     """Write a data set, whole or not at all. The workers encode the videos."""
     with new_dataset(path) as writer:
         stream = in_parallel(partial(_stored, simulator, writer.path / "videos"), _indices(episodes), workers)
-        for episode in with_progress(stream, "simulating", episodes):
-            writer.add(episode)
+        with closing(stream):
+            for episode in with_progress(stream, "simulating", episodes):
+                writer.add(episode)
     return Dataset(path)
 
 

@@ -1,5 +1,6 @@
 """A folder of videos to a data set, in parallel, resuming where an earlier run stopped."""
 
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -60,7 +61,7 @@ def track_folder(
     network_files(networks)  # Likewise, and the workers find the download done.
 
     skipped, guessed = [], False
-    with DatasetWriter(out, {"track": str(source.resolve())} | asdict(settings)) as writer:
+    with DatasetWriter(out, {"track": str(source.resolve())} | asdict(settings)) as writer, ExitStack() as stack:
         for name, text in zip(writer.names, writer.texts, strict=True):
             if name in paths and texts.get(name, "") != text:
                 raise HandcastError(f"{out} holds {name} with another caption; use the same captions, or another --out")
@@ -69,6 +70,7 @@ def track_folder(
         if done:
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
         results = in_parallel(partial(_track_file, settings, networks), [paths[name] for name in names], workers)
+        stack.callback(results.close)
         for (result, guess), name in zip(with_progress(results, "tracking", len(names)), names, strict=True):
             if isinstance(result, str):
                 if len(paths) == 1:

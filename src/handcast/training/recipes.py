@@ -265,5 +265,5 @@ def find_recipe(name: PathLike) -> Recipe | WorldRecipe:
     except ValidationError as error:
         fault = error.errors()[0]
         raise HandcastError(f"{name}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise HandcastError(f"{name} is not valid JSON: {error}") from error

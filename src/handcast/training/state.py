@@ -46,7 +46,7 @@ class State:
         return {k.removeprefix(_NETWORK): v for k, v in stream_tensors(self.path) if k.startswith(_NETWORK)}
 
     def save(self, position: Position, model: nn.Module, optimiser: Any) -> None:
-        accelerator, tensors = self.accelerator, {}
+        accelerator, tensors = self.accelerator, dict[str, Tensor]()
         for number, (parameter, values) in enumerate(_slots(optimiser)):
             # A shard keeps its own weights too: DeepSpeed's are more exact than the model's.
             values = values | ({"weights": parameter.detach()} if self._shards else {})

@@ -59,6 +59,7 @@ def main(
     from handcast.export.forecast import MOTION
     from handcast.export.generation import VIDEO, write_generation
     from handcast.models.loading import load_motion, load_world
+    from handcast.models.requests import LONGEST_HORIZON
 
     if motion and (no_video or recover):
         raise HandcastError("--motion gives the motion, and --no-video and --recover ask for it; leave one out")
@@ -68,30 +69,35 @@ def main(
             raise HandcastError(f"{out / VIDEO} would not match the new motion; choose another --out")
         own_motion = motion is not None and motion.resolve() == input.resolve()
         at = at if at is not None else 0.4 if recover else 0 if own_motion else None
-        recording, now = open_input(input, at, 3000 * (recover or own_motion), fov, crop, hand_length, networks)
+        # One frame more than a rollout may have, so that a longer video is refused and not cut short.
+        after = (horizon or LONGEST_HORIZON + 1) * (recover or own_motion)
+        recording, now = open_input(input, at, after, fov, crop, hand_length, networks)
         past, given = recording[: now + 1], recording[now:] if own_motion else _open_motion(motion)
         if input.suffix.lower() == ".npz" and VIDEO in names:
             prediction = Prediction.load(input)
             past, given = prediction.observed, prediction if own_motion or not motion else given
         world = load_world(model, encoders)
         options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
-        caveats = world.caveats()
-        if given is None and not recover and not world.can_forecast(past):
+        caveats, proposer = world.caveats(), None
+        if given is None and not world.can_forecast(past):
+            if recover:
+                raise HandcastError(
+                    f"--recover needs {world.config.history} frames with a hand first; give a later --at"
+                )
             note(f"the input has under {world.config.history} frames of hands, so {motion_model} proposes them")
             proposer = load_motion(motion_model)
-            given = proposer.predict(
-                past, text=text, horizon=world.config.frames - 1 if horizon is None else horizon, seed=seed
-            )
-            caveats += proposer.caveats(given.observed)
+            caveats += proposer.caveats(past)
         if recover:
             last = None if horizon is None else now + 1 + round(horizon * recording.fps / world.config.fps)
             world.recover(recording[:last], now, **options).save(draft / MOTION)
-        elif no_video:
-            (given if isinstance(given, Prediction) else world.predict(past, horizon=horizon, **options)).save(
+        elif no_video and proposer:
+            proposer.predict(past, text=text, horizon=world.config.frames - 1 if horizon is None else horizon).save(
                 draft / MOTION
             )
+        elif no_video:
+            world.predict(past, horizon=horizon, **options).save(draft / MOTION)
         elif given is None:
-            write_generation(draft, world.generate(past, horizon=horizon, **options))
+            write_generation(draft, world.generate(past, horizon=horizon, motion_model=proposer, **options))
         else:
             write_generation(draft, world.film(past, given, horizon=horizon, guidance=guidance, **options))
     for caveat in caveats:

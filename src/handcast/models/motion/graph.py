@@ -127,7 +127,7 @@ def _quantised(graph: bytes) -> bytes:
 
 
 def _flattened(request: Request) -> list[Tensor]:
-    return [tensor for part in request for tensor in (part if isinstance(part, tuple) else [part])]  # type: ignore[misc]
+    return [tensor for part in request for tensor in (part if isinstance(part, tuple) else [part])]
 
 
 @contextmanager

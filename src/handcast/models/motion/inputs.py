@@ -89,11 +89,12 @@ class InputEncoder(nn.Module):
             words = _or(
                 observation.text, lambda raw: raw, blank.new_zeros(len(blank), max(1, self.config.seen.text_width))
             )
-        pictures, readings, aim = [], [], point
+        pictures, readings, aim = list[Tensor](), list[Reading | None](), point
         for views in (observation.image, observation.goal):
             if self.picture and views:
-                readings.append(self.picture(views, words[views.features.present], point[views.features.present]))
-                pictures += views.features.spread(readings[-1].tokens).unbind(1)
+                rows = views.features.present
+                readings.append(reading := self.picture(views, words[rows], point[rows]))
+                pictures += views.features.spread(reading.tokens).unbind(1)
             else:
                 readings.append(None)
                 pictures += [blank, blank]

@@ -40,5 +40,5 @@ def _quantised(network: MotionNetwork) -> Runner:
 def _compiled(network: MotionNetwork) -> Runner:
     """Only the transformers take bfloat16: in it, a joint half a metre away could be 1 mm off."""
     for module in (network.indexer.encoder, network.indexer.decoder, *network.flow.blocks):
-        module.forward = torch.autocast("cuda", torch.bfloat16)(module.forward)  # type: ignore[method-assign]
+        module.forward = torch.autocast("cuda", torch.bfloat16)(module.forward)
     return torch.compile(network, mode="reduce-overhead")

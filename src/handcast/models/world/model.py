@@ -9,12 +9,15 @@ import torch
 
 from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError
+from handcast.files import PathLike
 from handcast.geometry import invert
 from handcast.geometry.cameras import Intrinsics
 from handcast.hands.registry import hand_model
 from handcast.media.video import ArrayVideo
 from handcast.models.baselines import hold_still
 from handcast.models.batching import Track, stacked
+from handcast.models.loading import load_motion
+from handcast.models.motion.model import MotionModel
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
 from handcast.models.world.chunks import Chunks, Setting
 from handcast.models.world.clips import crop_box, framed_intrinsics, framed_pictures
@@ -95,8 +98,16 @@ class WorldModel:
         steps: int | None = None,
         solver: Solver | None = None,
         seed: int = 0,
+        motion_model: MotionModel | PathLike | None = "motion-small",
     ) -> Generation:
-        """Forecast both the motion and its video from the last frames of an episode."""
+        """Forecast both the motion and its video from the last frames of an episode.
+
+        With too little history, as in a photo, `motion_model` proposes the hands, unless it is None.
+        """
+        if motion_model is not None and not self.can_forecast(past):
+            proposer = motion_model if isinstance(motion_model, MotionModel) else load_motion(motion_model)
+            proposal = proposer.predict(past, text=text, horizon=self.config.frames - 1 if horizon is None else horizon)
+            return self.film(past, proposal, steps=steps, solver=solver, seed=seed)
         config, last = self.config, last_observed(past, text)
         horizon = config.horizon if horizon is None else horizon
         history, pictures = self._history(past), self._pictures(past, len(past) - 1, range(1 - config.history, 1))
@@ -105,9 +116,8 @@ class WorldModel:
         motion = self._prediction([future], last, history)
         if filmed is None:
             setting = replace(setting, steps=config.steps if steps is None else steps, guidance=config.guidance)
-            filmed = self._filmed(pictures, Track.joined([history, Track.of(motion[0])]), setting, seed)[
-                config.history :
-            ]
+            whole = Track.joined([history, Track.of(motion[0])])
+            filmed = self._filmed(pictures, whole, setting, seed)[config.history :]
         return self._generation(last, np.concatenate([pictures, filmed]), config.history, motion, setting)
 
     @overload
@@ -226,10 +236,8 @@ class WorldModel:
         decode = decode or horizon > config.horizon
         for k, (track, filmed) in enumerate(self._chunks.forecast(pictures, history, setting, seeds, decode)):
             for chunk in range(1, -(-horizon // config.horizon)):
-                past, shown = (
-                    track.at(slice(-config.history, None)),
-                    None if filmed is None else filmed[-config.history :],
-                )
+                past = track.at(slice(-config.history, None))
+                shown = None if filmed is None else filmed[-config.history :]
                 ((more, later),) = self._chunks.forecast(shown, past, setting, [self._seed(seed, k, chunk)], decode)
                 track = Track.joined([track, more])
                 filmed = None if filmed is None or later is None else np.concatenate([filmed, later])
