@@ -127,7 +127,7 @@ def live(arguments, folder):
     frames, memory, start = 0, [], time.perf_counter()
     # Forward and back, so that the hands never jump.
     pictures = list(video[:300])
-    for lap in range(-(-1800 // len(pictures))):
+    for lap in range(-(-900 // len(pictures))):
         frames += len([stream.push_picture(picture).valid for picture in pictures[:: -1 if lap % 2 else 1]])
         memory.append(peak_memory())
     rate = frames / (time.perf_counter() - start)

@@ -26,7 +26,7 @@ def naming(subject: object) -> Iterator[None]:
 @contextmanager
 def parsing(subject: object, expected: str, *also: type[Exception]) -> Iterator[None]:
     """Turn what goes wrong in taking a file's contents apart into a message that names the file."""
-    faults = (*_MALFORMED, *also)
+    faults: tuple[type[Exception], ...] = (*_MALFORMED, *also)
     try:
         yield
     except HandcastError:

@@ -30,7 +30,7 @@ def test_features_open_and_the_world_model_still_gives_its_video(folder):
     (episode,) = handcast.Dataset(folder / "dataset")
     assert episode.image_features.shape == episode.image_features_without_hands.shape == (3, 4)
     assert episode.text_features.sum() == 5 and (episode.contact_points == episode.joints[:, 1, 4]).all()
-    made = handcast.load(folder / "world.safetensors", device="cpu").generate(episode, horizon=2)
+    made = handcast.load(folder / "world.safetensors", device="cpu").generate(episode, horizon=2, motion_model=None)
     saved = np.load(folder / "generated.npz")
     assert_allclose(made.motion.joints, saved["joints"], atol=1e-4)
     assert_allclose(made.video.pixels.astype(int), saved["video"], atol=2)

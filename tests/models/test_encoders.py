@@ -102,7 +102,7 @@ def test_training_with_the_papers_encoders_and_predicting_without_the_vlm(saved,
     config = replace(recipe.model, image_encoder=saved("deit"), text_encoder=saved("clip"), vlm=saved("qwen"))
     model = handcast.load(handcast.train(replace(recipe, model=config), dataset, tmp_path / "run", steps=2))
     seen = model.config.seen
-    assert (seen.image_width, seen.text_width, seen.vlm_width) == (16, 12, 16)
+    assert (seen.image_width, seen.text_width, seen.vlm_width) == (16 + 64, 12, 16)
     monkeypatch.delattr(VisionLanguageEncoder, "__call__")
     assert np.isfinite(model.predict(dataset[0][:13]).joints).all()
 

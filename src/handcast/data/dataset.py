@@ -62,9 +62,13 @@ class Dataset(Sequence[Episode]):
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {len(self)} episodes)"
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Path], dict[str, Any]]:
-        # A worker process maps the files again, and is not sent their contents.
-        return type(self), (self.path,), {"_index": np.array(self._index), "fingerprint": self.fingerprint}
+    def __reduce__(self) -> tuple[type[Self], tuple[Path], dict[str, Any] | None]:
+        # A worker process maps the files again, and is not sent their contents. A subset sends its own index.
+        return (
+            type(self),
+            (self.path,),
+            {"_index": self._index, "fingerprint": self.fingerprint} if self._index.flags.owndata else None,
+        )
 
     def subset(self, indices: np.ndarray) -> Self:
         """Some of the episodes, as a data set with a fingerprint of its own. Nothing is copied but their index."""

@@ -48,7 +48,8 @@ class Draws(NamedTuple):
             (config.horizon, config.levels, config.codes),
             (config.horizon, STATE),
         )
-        hands, plans, codes, noise = (torch.zeros(repeats, samples, *shape) for shape in shapes)
+        # From NumPy, or torch would wake its threads to fill them, and those would spin against the graph's.
+        hands, plans, codes, noise = (torch.from_numpy(np.zeros((repeats, samples, *s), np.float32)) for s in shapes)
         for k in range(1, samples):
             generator = torch.Generator().manual_seed(int(np.random.default_rng([*seed, k]).integers(2**63)))
             hands[:, k], plans[:, k] = gumbel(shapes[0], generator), gumbel(shapes[1], generator)

@@ -31,6 +31,8 @@ GROUPS = {
     "camera rotation": 6,
 }
 _SCALE_FLOOR = 1e-4
+# Frames.
+_JOINING = 8
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,10 @@ class TrajectorySpace(nn.Module):
         """
         change = motion * self._spread(anchor) * channels(active)[:, None]
         if path is not None:
-            strays = nn.functional.pad(path - palms(change), (0, HAND - 3))
+            # Gradually, since a plan is too coarse to say how the first frames join the past.
+            share = (torch.arange(path.shape[1], device=path.device) / _JOINING).clamp_max(1)[:, None, None]
+            strays = (path - palms(change)) * share.where(anchor.seen[:, None, :, None], 1)
+            strays = nn.functional.pad(strays, (0, HAND - 3))
             change = change + nn.functional.pad(strays.flatten(-2), (0, CAMERA))
         free, pinned = self.smoothers[:, None] @ change
         state = anchor.state[:, None] + pinned.where(channels(anchor.seen)[:, None], free)
@@ -186,10 +191,11 @@ class TrajectorySpace(nn.Module):
 
 
 def _six(rotation: Float[Tensor, "*batch 3 3"]) -> Float[Tensor, "*batch 6"]:
-    return rotation[..., :2].mT.flatten(-2)
+    # Columns are picked and stacked, here and below, because ONNX Runtime transposes tiny matrices very slowly.
+    return torch.cat([rotation[..., 0], rotation[..., 1]], -1)
 
 
 def _matrix(six: Float[Tensor, "*batch 6"]) -> Float[Tensor, "*batch 3 3"]:
     # The nudge gives zeros a rotation too.
     nudged = six + six.new_tensor([1e-7, 0, 0, 0, 1e-7, 0])
-    return roma.special_gramschmidt(nudged.unflatten(-1, (2, 3)).mT, epsilon=1e-12)
+    return roma.special_gramschmidt(torch.stack([nudged[..., :3], nudged[..., 3:]], -1), epsilon=1e-12)
