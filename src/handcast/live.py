@@ -6,6 +6,7 @@ from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
@@ -33,6 +34,7 @@ class Live:
     A forecast's `observed` holds that frame's hands. `text` and `point` may be changed between frames.
 
     Args:
+        model: A name or file, which runs in int8 on a CPU; or a loaded model, which runs as it is.
         fov: The pictures' horizontal field of view, in degrees; or give their 3×3 `intrinsics`.
         look_every: Seconds between the pictures that the model reads, which is slow beside the rest.
         options: `hand`, `horizon`, `samples`, `steps` and `seed`, as for `predict`.
@@ -54,7 +56,12 @@ class Live:
     ) -> None:
         if not 1 <= fps <= 1000:
             raise HandcastError(f"fps is {fps:g}; give the frames that arrive each second, from 1 to 1000")
-        self.model = model if isinstance(model, MotionModel) else load_motion(model)
+        if not isinstance(model, MotionModel):
+            model = load_motion(model)
+            # Over a stream, even a narrow model repays the wait for its graph.
+            if model.device.type == "cpu":
+                model = MotionModel(model.network, model.name, dtype=torch.int8)
+        self.model = model
         self.text, self.point = text, point
         self._fps, self._fov, self._look_every, self._options = fps, fov, look_every * fps, options
         self._K = None if intrinsics is None else check_intrinsics(np.asarray(intrinsics, float))

@@ -198,6 +198,8 @@ def test_generate_covers_every_mode(cli, tiny_world, tiny_run, tmp_path):
     assert generate("recovered", recording, "--recover")[1].shape[1] == 37
     frames, proposed = generate("chained", recording, "--at", 0, "--horizon", 60)
     assert frames == 61
+    cameras = np.load(tmp_path / "chained" / "motion.npz")["T_world_camera"]
+    assert np.allclose(cameras, handcast.read(recording).T_world_camera[0], atol=1e-5)
     assert_allclose(
         proposed, handcast.load(tiny_run).predict(handcast.read(recording)[:1], horizon=60).joints, atol=1e-5
     )

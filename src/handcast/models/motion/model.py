@@ -28,6 +28,7 @@ from handcast.models.motion.network import STAGES, Draws, MotionNetwork, Request
 from handcast.models.motion.pointer import colour_histograms
 from handcast.models.motion.runners import runner_for
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
+from handcast.parallel import torch_threads
 
 # Metres from the camera. A point further off is taken for a slip of units.
 FURTHEST_POINT = 10.0
@@ -192,7 +193,10 @@ class MotionModel:
             last, repeats = start + config.horizon >= horizon, len(hands) // len(queries)
             # The goal shows the very end, so only the last chunk aims at it.
             asked = [(q if last else replace(q, goal=None)).in_camera() for q in queries]
-            out = self._sample(Observation.of(asked), hands, Draws.of(config, samples, (seed, chunk), count), steps)
+            # This is too little work to share, and idle threads would spin against the graph's.
+            with torch_threads(1):
+                observation, draws = Observation.of(asked), Draws.of(config, samples, (seed, chunk), count)
+            out = self._sample(observation, hands, draws, steps)
             T_world_camera = np.stack([query.past.camera[-1] for query in queries]).repeat(repeats, 0)[:, None]
             joints = transform_points(T_world_camera[:, 0], out.joints.flatten(1, 3).numpy()).reshape(out.joints.shape)
             valid, camera = out.active[:, None].numpy().repeat(config.horizon, 1), T_world_camera @ out.camera.numpy()
@@ -211,7 +215,8 @@ class MotionModel:
         def rows(batch: Any) -> Any:
             return batch if repeats == 1 else map_tensors(batch, lambda tensor: tensor.repeat_interleave(repeats, 0))
 
-        extras = network.indexer.inputs.read(observation)[0]
+        with torch_threads(1 if len(hands) == 1 else torch.get_num_threads()):
+            extras = network.indexer.inputs.read(observation)[0]
         request = map_tensors(
             Request(rows(observation.past), rows(extras), hands, draws), lambda tensor: tensor.to(self.device)
         )

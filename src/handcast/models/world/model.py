@@ -107,7 +107,9 @@ class WorldModel:
         if motion_model is not None and not self.can_forecast(past):
             proposer = motion_model if isinstance(motion_model, MotionModel) else load_motion(motion_model)
             proposal = proposer.predict(past, text=text, horizon=self.config.frames - 1 if horizon is None else horizon)
-            return self.film(past, proposal, steps=steps, solver=solver, seed=seed)
+            # Without history the head's turn is a guess, and a wrong one would film away from the scene.
+            still = np.broadcast_to(past.T_world_camera[-1], proposal.T_world_camera.shape).copy()
+            return self.film(past, replace(proposal, T_world_camera=still), steps=steps, solver=solver, seed=seed)
         config, last = self.config, last_observed(past, text)
         horizon = config.horizon if horizon is None else horizon
         history, pictures = self._history(past), self._pictures(past, len(past) - 1, range(1 - config.history, 1))
