@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from handcast.data.dataset import Dataset
+from handcast.data.episode import Episode
 from handcast.errors import HandcastError
 
 PARTS = "train", "val", "test"
@@ -21,6 +22,11 @@ class Split(NamedTuple):
     test: Dataset
     # What a report should say of the test part.
     description: str
+
+
+def recording_of(episode: Episode, index: int) -> str:
+    """What no two parts may share."""
+    return episode.labels.get("recording", episode.name or str(index))
 
 
 def is_divided(dataset: Dataset) -> bool:
@@ -44,7 +50,7 @@ def split_by(dataset: Dataset, name: str) -> Split:
     recordings, values, parts = [], [], []
     for index, episode in enumerate(dataset):
         labels = episode.labels
-        recordings.append(labels.get("recording", episode.name or str(index)))
+        recordings.append(recording_of(episode, index))
         values.append(recordings[-1] if name == "recording" else labels.get(name))
         parts.append(labels.get(given))
     description = f"{name}, as published"

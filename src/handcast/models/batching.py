@@ -24,16 +24,17 @@ class Track(NamedTuple):
     camera: Float[ndarray, "T 4 4"]
 
     @staticmethod
-    def of(episode: Episode) -> "Track":
-        return Track(episode.joints, episode.valid, episode.T_world_camera)
+    def of(episode: Episode, causal: bool = False) -> "Track":
+        """If `causal`, the hands as a tracker knew them at the time."""
+        joints, valid = episode.observed if causal else (episode.joints, episode.valid)
+        return Track(joints, valid, episode.T_world_camera)
 
     @staticmethod
     def observed(episode: Episode, now: float, fps: float, frames: int) -> "Track":
         """The history that a model may see at frame `now`, read at `fps`."""
         if fps == episode.fps and now == int(now) and now + 1 >= frames:
-            return Track(*episode.observed, episode.T_world_camera).at(slice(int(now) + 1 - frames, int(now) + 1))
-        past = episode.around(now, range(1 - frames, 1), fps)
-        return Track(*past.observed, past.T_world_camera)
+            return Track.of(episode, causal=True).at(slice(int(now) + 1 - frames, int(now) + 1))
+        return Track.of(episode.around(now, range(1 - frames, 1), fps), causal=True)
 
     @staticmethod
     def joined(tracks: Sequence["Track"]) -> "Track":

@@ -13,6 +13,7 @@ from numpy import ndarray
 
 from handcast.data import Episode
 from handcast.data.episode import Span
+from handcast.data.splits import PARTS
 from handcast.errors import HandcastError, parsing
 from handcast.files import require_file
 from handcast.geometry import is_rigid, resize_intrinsics
@@ -26,7 +27,6 @@ _JOINTS = [joint for joint in range(1, 26) if joint not in (6, 11, 16, 21)]
 _T_THEIRS_OURS = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 _TICKS = 10**7
 _VIDEOS = "Video_pitchshift.mp4", "Video_compress.mp4"
-_PARTS = "train", "val", "test"
 
 
 class _Action(NamedTuple):
@@ -166,7 +166,7 @@ def _annotations(path: Path, version: int) -> dict[str, tuple[str, list[_Action]
 
 
 def _split(name: str, export: Path, given: Path | None) -> str:
-    patterns = [f"{folder}{part}-v*.txt" for part in _PARTS for folder in ("", "data-splits*/")]
+    patterns = [f"{folder}{part}-v*.txt" for part in PARTS for folder in ("", "data-splits*/")]
     for path in _nearby(export, given, "data-splits*.zip", *patterns):
         with parsing(path, "lists of recordings"):
             if path.suffix == ".zip":
@@ -175,7 +175,7 @@ def _split(name: str, export: Path, given: Path | None) -> str:
             else:
                 lists = {path.name: path.read_bytes()}
             for title, contents in lists.items():
-                if (part := title.split("-")[0]) in _PARTS and name in contents.decode("utf-8-sig").split():
+                if (part := title.split("-")[0]) in PARTS and name in contents.decode("utf-8-sig").split():
                     return part
     return ""
 

@@ -13,6 +13,7 @@ from torch import distributed
 
 from handcast.data import Dataset, Episode
 from handcast.data.records import to_record
+from handcast.data.splits import recording_of
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.media.video import ArrayVideo
@@ -93,7 +94,7 @@ def hold_out(dataset: Source, share: float) -> tuple[Part, Part]:
     for index, episode in enumerate(dataset):
         if episode.valid[1:].any():
             usable.append(index)
-            keys.append(zlib.crc32(episode.labels.get("recording", episode.name or str(index)).encode()))
+            keys.append(zlib.crc32(recording_of(episode, index).encode()))
     if not usable:
         raise HandcastError(f"{dataset.path} has no episode with a hand after its first frame; give other data")
     recordings = np.unique(keys)

@@ -107,7 +107,7 @@ class WorldExamples:
             for start in self._starts(episode) if self.config.released else [0]:
                 self._footage.rgb(key, episode, start, frames)
                 for causal in {False, episode.causal_joints is not None}:
-                    self._footage.hands(key, episode, _track(episode, causal), start, frames)
+                    self._footage.hands(key, episode, Track.of(episode, causal), start, frames)
         width = self._rows("").shape[-1]
         self._prompts, self._footage._codec = replace(self._prompts), replace(self._footage._codec)  # type: ignore[type-var]
         return width
@@ -138,7 +138,7 @@ class WorldExamples:
             window = np.arange(start, start + config.frames)
             recorded, window = window < len(episode), window.clip(0, len(episode) - 1)
             # A forecast observes what a tracker knew at the time. A motion to be filmed is given whole.
-            source = _track(episode, causal=pattern.actions < config.frames)
+            source = Track.of(episode, causal=pattern.actions < config.frames)
             seen, truth = source.at(window[: pattern.actions]), Track.of(episode).at(window)
             known = truth.valid & recorded[:, None] & seen.valid.any(0)
             if known[config.history :].any():
@@ -171,7 +171,3 @@ class WorldExamples:
             if episode.fps == fps
             else episode.around(0, range(int((len(episode) - 1) * fps / episode.fps) + 1), fps)
         )
-
-
-def _track(episode: Episode, causal: bool) -> Track:
-    return Track(*episode.observed, episode.T_world_camera) if causal else Track.of(episode)

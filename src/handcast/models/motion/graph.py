@@ -14,7 +14,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from handcast.data.cache import cache_key, cached
+from handcast.data.cache import cached
 from handcast.data.episode import Episode
 from handcast.models.batching import Track, map_tensors
 from handcast.models.motion.batches import Observation, Query
@@ -39,9 +39,7 @@ class QuantisedGraph:
         package = Path(__file__).parents[2]
         code = [path.read_bytes() for part in ("models", "hands") for path in sorted((package / part).rglob("*.py"))]
         weights = (tensor.numpy() for tensor in network.state_dict().values())
-        self._graph = cached(
-            (cache_key(network.config, torch.__version__, onnxruntime.__version__, code, *weights),), build
-        )
+        self._graph = cached((network.config, torch.__version__, onnxruntime.__version__, code, *weights), build)
         self._sessions: dict[int, onnxruntime.InferenceSession] = {}
 
     def __call__(self, request: Request) -> Samples:
