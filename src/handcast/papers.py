@@ -13,6 +13,8 @@ from handcast.evaluation.report import Report
 from handcast.evaluation.sheets import Sheet, figure
 from handcast.files import PathLike, atomic, atomic_outputs
 from handcast.models import load
+from handcast.models.motion.config import Decoder
+from handcast.models.motion.network import STAGES
 from handcast.training import train
 from handcast.training.recipes import Recipe, WorldRecipe, find_recipe
 from handcast.training.run import new_accelerator
@@ -27,6 +29,7 @@ class Paper:
     protocols: tuple[str, ...]
     # The table's figures, by field.
     figures: dict[str, str]
+    decoders: tuple[Decoder, ...] = ("flow",)
 
 
 _DISTANCES = {"best_average_mm": "Average distance", "best_final_mm": "Final distance"}
@@ -38,13 +41,14 @@ PAPERS = {
         ("task", "object", "action", "scene"),
         tuple(f"coherenthand-{task}{hand}" for task in ("forecasting", "interpolation") for hand in ("", "-no-hand")),
         {"mpjpe_mm": "MPJPE", "mpjpe_pa_mm": "MPJPE-PA", "mpjpe_fa_mm": "MPJPE-FA", "contact_f1": "Contact F1"},
+        ("latentact", "latentactdiff", "flow"),
     ),
 }
 
 
 def reproduce(
     paper: str,
-    data: PathLike,
+    data: Dataset | PathLike,
     out: PathLike,
     *,
     recipe: Recipe | WorldRecipe | PathLike | None = None,
@@ -56,22 +60,21 @@ def reproduce(
     """Train a run for each of a paper's splits under `out`, and write its table there. Called again, it resumes."""
     if paper not in PAPERS:
         raise HandcastError(f"there is no table {paper!r}; choose from {', '.join(PAPERS)}")
-    plan, dataset, folder = PAPERS[paper], Dataset(data), Path(out)
+    plan, dataset, folder = PAPERS[paper], data if isinstance(data, Dataset) else Dataset(data), Path(out)
     recipe = recipe if isinstance(recipe, Recipe | WorldRecipe) else find_recipe(recipe or plan.recipe)
     if isinstance(recipe, WorldRecipe) != plan.recipe.startswith("world"):
         raise HandcastError(f"the table of {paper} needs a recipe like {plan.recipe}")
     splits, recipe = (split,) if split else plan.splits, for_protocols(recipe, *plan.protocols)
-    runs = {
-        name: train(recipe, dataset, folder / name, steps=steps, seed=seed, split=name, resume=True) for name in splits
-    }
+    recipe = recipe if steps is None else recipe.with_steps(steps)
+    if isinstance(recipe, Recipe):
+        recipe = recipe.with_stages((*STAGES, *["diffusion"] * ("latentactdiff" in plan.decoders)))
+    runs = {name: train(recipe, dataset, folder / name, seed=seed, split=name, resume=True) for name in splits}
     if not new_accelerator().is_main_process:
         return []
 
     reports: dict[str, Report] = {}
     for name, run in runs.items():
-        models = [
-            load(run, decoder=decoder) for decoder in (("flow", "latentact") if paper == "coherenthand" else ("flow",))
-        ]
+        models = [load(run, decoder=decoder) for decoder in plan.decoders]
         for model in models:
             model.name = "handcast"
         for protocol in plan.protocols:

@@ -132,6 +132,12 @@ class Episode:
             return self.contact_points[round(frame)]
         return self.point if self.point_frame is None or self.point_frame >= frame else None
 
+    def object_at(self, frame: int) -> Float[ndarray, "n 3"] | None:
+        """The object's surface points in the world."""
+        if self.object_points is None or self.T_world_object is None:
+            return self.object_points
+        return transform_points(self.T_world_object[frame], self.object_points)
+
     def contacts_for(self, hand_model: str) -> Shaped[ndarray, "T 2 vertices"] | None:
         """The contacts, if they follow this hand model's vertices."""
         return self.contacts if self.hand_model == hand_model else None

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ from handcast.models.batching import Track, map_tensors
 from handcast.models.encoders import STORED
 from handcast.models.motion.batches import Batch, Example, Query
 from handcast.models.motion.model import MotionModel
+from handcast.models.motion.objects import thinned
 from handcast.models.motion.quantiser import perplexity
+from handcast.models.requests import last_observed
 
 
 class MotionScorer:
@@ -36,6 +39,7 @@ class MotionScorer:
         self._true_jerks: list[ndarray] = []
 
     def add(self, windows: list[Window]) -> None:
+        asked: dict[object, list[Query]] = {}
         for model, steps, tallies in self._runs:
             if isinstance(model, Outside):
                 for window in windows:
@@ -43,7 +47,7 @@ class MotionScorer:
                     for k, tally in tallies.items():
                         tally.add(samples[:k], window)
                 continue
-            predictions = self._predict(model, windows, steps)
+            predictions = self._predict(model, windows, steps, asked)
             codes = [_true_codes(model, windows)] if isinstance(model, MotionModel) else []
             for k, tally in tallies.items():
                 tally.codes += codes
@@ -65,30 +69,42 @@ class MotionScorer:
                 steps = None
             elif not isinstance(model, MotionModel):
                 steps = steps or model.config.action_steps
-            elif model.decoder == "latentact":
-                name, steps = f"{name} ({model.decoder})", None
             else:
-                steps = steps or model.config.steps
+                name += f" ({model.decoder})" * (model.decoder != "flow")
+                steps = None if model.decoder == "latentact" else steps or model.default_steps
             rows += [tally.row(name, k, steps) for k, tally in tallies.items()]
         return rows + [tally.row(name, 1, None) for name, tally in self._baselines.items()]
 
     def true_jerk(self) -> float | None:
         return mean_score(self._true_jerks, 1000)
 
-    def _predict(self, model: Any, windows: list[Window], steps: int | None) -> list[Prediction]:
+    def _predict(
+        self, model: Any, windows: list[Window], steps: int | None, asked: dict[object, list[Query]]
+    ) -> list[Prediction]:
+        """`asked` keeps the queries, so that models with the same encoders share the work on each picture."""
         options: dict[str, Any] = {"samples": self.most, "steps": steps, "seed": self.seed}
         if "video" in self.protocol.inputs:
             return [model.recover(window.whole, len(window.past) - 1, **options) for window in windows]
-        if isinstance(model, MotionModel):
-            options["point"] = [window.point for window in windows] if model.config.seen.point else None
-            stored = model.config.image_encoder == STORED
-            goals = [window.goal_features if stored else window.goal for window in windows]
-            options["goal"] = goals if model.config.seen.image_width else None
-            if self.protocol.painted_out and not stored and any(window.past.video is None for window in windows):
-                raise HandcastError(
-                    f"the data has no painted-out pictures, only features, which {model.name} cannot read"
-                )
-        return model.predict([window.past for window in windows], horizon=self.protocol.horizon, **options)
+        if not isinstance(model, MotionModel):
+            return model.predict([window.past for window in windows], horizon=self.protocol.horizon, **options)
+        lasts = [last_observed(window.past, None) for window in windows]
+        if (key := model.query_key) not in asked:
+            asked[key] = [self._query(model, window, last.text) for window, last in zip(windows, lasts, strict=True)]
+        queries = [
+            replace(query, object_points=thinned(window.object_points))
+            if model.reads_objects and window.object_points is not None
+            else query
+            for query, window in zip(asked[key], windows, strict=True)
+        ]
+        return model.answer(queries, lasts, horizon=self.protocol.horizon, **options)
+
+    def _query(self, model: MotionModel, window: Window, text: str) -> Query:
+        """A model is given those of the protocol's inputs that it was trained with."""
+        seen, stored = model.config.seen, model.config.image_encoder == STORED
+        if self.protocol.painted_out and not stored and window.past.video is None:
+            raise HandcastError(f"the data has no painted-out pictures, only features, which {model.name} cannot read")
+        goal = window.goal_features if stored else window.goal
+        return model.query(window.past, text, window.point if seen.point else None, goal if seen.image_width else None)
 
 
 class _Tally:

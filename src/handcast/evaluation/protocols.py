@@ -25,6 +25,7 @@ class Window:
     # The number of the episode that it is from.
     episode: int = 0
     goal_features: np.ndarray | None = None
+    object_points: np.ndarray | None = None
 
     @cached_property
     def last_picture(self) -> Video:
@@ -74,6 +75,8 @@ class Protocol:
             and (now or episode.image_without_hands is None)
         ):
             return False
+        if "object" in self.inputs and episode.object_points is None:
+            return False
         if "hands" in self.inputs:
             return True
         return (
@@ -102,7 +105,8 @@ class Protocol:
         if "hands" not in self.inputs:
             changes |= {"valid": np.zeros_like(past.valid), "causal_joints": None}
         point = episode.point_after(now) if "point" in self.inputs else None
-        return Window(replace(past, **changes), future, point, goal, whole, number, stored)
+        surface = past.object_at(-1) if "object" in self.inputs else None
+        return Window(replace(past, **changes), future, point, goal, whole, number, stored, surface)
 
 
 PROTOCOLS = {
@@ -111,6 +115,7 @@ PROTOCOLS = {
         Protocol("history", 13, 30, 4, ("hands",)),
         Protocol("context", 13, 30, 4, ("hands", "image", "text")),
         Protocol("photo", 1, 30, None, ("hands", "image", "text")),
+        Protocol("object", 1, 30, None, ("hands", "image", "text", "object")),
         Protocol("forecasting", 1, 30, None, ("hands", "image", "text", "point")),
         Protocol("interpolation", 1, 30, None, ("hands", "image", "text", "point", "goal")),
         Protocol("film", 1, 48, 48, ("hands", "image", "text", "motion"), makes_video=True),

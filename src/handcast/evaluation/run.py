@@ -83,6 +83,7 @@ def evaluate(
             f"{protocol.observed + protocol.horizon} frames at {FPS:g} fps, with a hand in it"
             + " and a video" * protocol.needs_video
             + " and a contact point" * ("hands" not in protocol.inputs)
+            + " and object points" * ("object" in protocol.inputs)
             + " and a picture without hands" * protocol.painted_out
         )
     return Report(

@@ -14,7 +14,7 @@ from torch import Tensor
 from handcast.errors import HandcastError, check_version
 from handcast.files import atomic, require_file
 
-VERSION = 2
+VERSION = 3
 MODEL_FILE = "model.safetensors"
 
 

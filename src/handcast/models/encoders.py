@@ -104,7 +104,8 @@ class VisionLanguageEncoder:
 
     name: str
     depth: float = 0.5
-    size: int = 448
+    # The picture's longer side.
+    pixels: int = 448
     prompt: str = VLM_PROMPT
     device: str = field(default="cpu", repr=False, compare=False)
 
@@ -115,12 +116,19 @@ class VisionLanguageEncoder:
         if model.config.model_type.startswith("qwen"):
             # Qwen's own processor cannot load without torchvision, which it wants for video.
             return (model, pretrained("AutoTokenizer", self.name), pretrained("AutoImageProcessor", self.name))
-        return model, pretrained("AutoProcessor", self.name), None
+        processor = pretrained("AutoProcessor", self.name)
+        if hasattr(processor.image_processor, "max_image_size"):
+            # SmolVLM's would enlarge the picture again, and take up to four times as long over it.
+            token = model.config.vision_config.patch_size * model.config.scale_factor
+            side = max(1, min(self.pixels, processor.image_processor.max_image_size["longest_edge"]) // token)
+            processor.image_processor.max_image_size = {"longest_edge": side * token}
+            processor.image_seq_len = side**2
+        return model, processor, None
 
     @torch.inference_mode()
     def __call__(self, picture: Picture, text: str) -> Float[ndarray, "tokens width"]:
         model, processor, qwen_images = self._loaded
-        image = Image.fromarray(resize(picture, fit_within(picture.shape[:2], self.size)))
+        image = Image.fromarray(resize(picture, fit_within(picture.shape[:2], self.pixels)))
         # Angle brackets are how these models spell their control tokens.
         question = self.prompt.format(text=re.sub("[<>]", " ", text[:500]) or "move the hands")
         content = [{"type": "image"}, {"type": "text", "text": question}]

@@ -86,7 +86,9 @@ def with_partner(example: Example, other: Example) -> Example:
 
 
 def _changed(example: Example, track: Callable[[Track], Track], point: Callable[[ndarray], ndarray]) -> Example:
+    def moved(points: ndarray | None) -> ndarray | None:
+        return None if points is None else point(points)
+
     query = example.query
-    query = replace(query, past=track(query.past), point=None if query.point is None else point(query.point))
-    true_point = None if example.point is None else point(example.point)
-    return replace(example, query=query, future=track(example.future), point=true_point)
+    query = replace(query, past=track(query.past), point=moved(query.point), object_points=moved(query.object_points))
+    return replace(example, query=query, future=track(example.future), point=moved(example.point))

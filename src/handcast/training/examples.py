@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 
@@ -13,6 +14,7 @@ from handcast.errors import HandcastError
 from handcast.models.batching import Track
 from handcast.models.motion.batches import Batch, Example, Query, View
 from handcast.models.motion.config import MotionConfig, Seen
+from handcast.models.motion.objects import thinned
 from handcast.progress import with_progress
 from handcast.training import augmentation
 from handcast.training.features import Features
@@ -30,15 +32,25 @@ class Examples:
     ) -> None:
         self.picker = Picker(parts)
         self.config, self.sampling, self.features, self.augment = config, sampling, features, augment
-        self._guided: set[tuple[int, int]] = set()
+        self._parts, self._guided, self._objects = parts, set[tuple[int, int]](), False
 
-    def prepare(self) -> Seen:
+    def with_objects(self) -> "Examples | None":
+        """Examples that give the object's surface points, from the episodes that have them, if any do."""
+        parts = [(data, at[[data[int(i)].object_points is not None for i in at]]) for data, at in self._parts]
+        if not any(len(indices) for _, indices in parts):
+            return None
+        examples = copy(self)
+        # A calmed hand would stop short of its object.
+        examples.picker, examples.sampling, examples._objects = Picker(parts), replace(self.sampling, calm=0), True
+        return examples
+
+    def prepare(self, vlm_clips: int) -> Seen:
         """Fill the feature cache, and report what the data holds."""
         seen, features, meshes = Seen(), self.features, set()
         keys = self.picker.keys()
         keys = [keys[number] for number in np.random.default_rng(0).permutation(len(keys))]
         filmed = (key for key in keys if self.picker.episode(key).video is not None)
-        self._guided = set(islice(filmed, self.sampling.vlm_clips if self.config.vlm and self.augment else 0))
+        self._guided = set(islice(filmed, vlm_clips if self.config.vlm else 0))
         for key in with_progress(own_first(keys), "features"):
             episode = self.picker.episode(key)
             for text in (episode.text, *(span.text for span in episode.spans)):
@@ -117,6 +129,7 @@ class Examples:
             image,
             goal,
             example.point if rng.random() >= sampling.no_point else None,
+            thinned(surface) if self._objects and (surface := episode.object_at(now)) is not None else None,
         )
         vlm = self.features.vlm(episode) if key in self._guided else None
         example = replace(example, query=query, vlm=vlm)

@@ -24,7 +24,7 @@ class Features:
         self.config, self._stride, self._stored = config, image_stride, config.image_encoder == STORED
         self._image = ImageEncoder(config.image_encoder, config.image_size, device)
         self._text = TextEncoder(config.text_encoder, device)
-        self._vlm = VisionLanguageEncoder(config.vlm, device=device) if config.vlm else None
+        self._vlm = VisionLanguageEncoder(config.vlm, pixels=config.vlm_size, device=device) if config.vlm else None
         self._sentences = lru_cache(50_000)(lambda text: np.array(cached((self._text, text), lambda: self._text(text))))
 
     def stride(self, episode: Episode) -> int:

@@ -58,6 +58,8 @@ class Loop:
         if position:
             task.network.load_state_dict(self.state.weights())
         for index, stage in list(enumerate(self.recipe.stages))[position.stage if position else 0 :]:
+            if not task.has_data_for(stage.name):
+                continue
             self._train(index, stage, position if position and index == position.stage else None)
             if is_sharded(self.accelerator):  # Sharding cannot be undone.
                 task.network = task.blank()

@@ -1,6 +1,7 @@
 """A recipe is a model's config, how its examples are drawn, and its stages."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +12,7 @@ from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
 from handcast.models.encoders import PIXELS, WORDS
 from handcast.models.motion.config import MotionConfig
-from handcast.models.motion.network import STAGES
+from handcast.models.motion.network import BUILDS_ON, STAGES
 from handcast.models.world.config import STAGES as WORLD_STAGES
 from handcast.models.world.config import WAN, Tower, WorldConfig
 
@@ -100,10 +101,6 @@ class Schedule:
             raise HandcastError(f"steps is {steps}; give 1 or more")
         return replace(self, stages=tuple(replace(stage, steps=steps) for stage in self.stages))
 
-    def _require_stages(self, *choices: tuple[str, ...]) -> None:
-        if tuple(stage.name for stage in self.stages) not in choices:
-            raise HandcastError(f"this recipe's stages must be {', '.join(choices[0])}, in that order")
-
 
 @_STRICT
 @dataclass(frozen=True)
@@ -114,7 +111,20 @@ class Recipe(Schedule):
     sampling: Sampling = Sampling()
 
     def __post_init__(self) -> None:
-        self._require_stages(STAGES, STAGES[:-1])
+        names = [stage.name for stage in self.stages]
+        if not names or names != [name for name in BUILDS_ON if name in names]:
+            raise HandcastError(f"this recipe's stages must be some of {', '.join(BUILDS_ON)}, in that order")
+
+    def with_stages(self, names: Sequence[str]) -> Self:
+        """Just these stages. LatentActDiff's gets as many examples as the indexer's and the flow decoder's together."""
+        known = {stage.name: stage for stage in self.stages}
+        if "indexer" in known and "flow" in known:
+            indexer, flow = known["indexer"], known["flow"]
+            steps = indexer.steps + round(flow.steps * flow.batch / indexer.batch)
+            known.setdefault("diffusion", replace(indexer, name="diffusion", steps=steps))
+        if unknown := set(names) - set(known):
+            raise HandcastError(f"this recipe has no stage {min(unknown)}; choose from {', '.join(known)}")
+        return replace(self, stages=tuple(known[name] for name in BUILDS_ON if name in names))
 
 
 @_STRICT
@@ -127,7 +137,8 @@ class WorldRecipe(Schedule):
     gradient_checkpointing: bool = False
 
     def __post_init__(self) -> None:
-        self._require_stages(WORLD_STAGES)
+        if tuple(stage.name for stage in self.stages) != WORLD_STAGES:
+            raise HandcastError(f"this recipe's stages must be {', '.join(WORLD_STAGES)}, in that order")
 
 
 _CURRENT: dict[str, Any] = {
@@ -142,12 +153,15 @@ _SMALL = MotionConfig(
     image_size=168,
     text_encoder="sentence-transformers/all-MiniLM-L6-v2",
     vlm="HuggingFaceTB/SmolVLM-256M-Instruct",
+    vlm_size=256,
     width=128,
     feedforward=384,
     levels=3,
     codes=128,
     context_layers=2,
     flow_blocks=3,
+    diffusion_layers=5,
+    diffusion_steps=50,
     **_CURRENT,
 )
 _TINY = MotionConfig(
@@ -160,6 +174,8 @@ _TINY = MotionConfig(
     levels=2,
     codes=16,
     flow_blocks=1,
+    diffusion_layers=2,
+    diffusion_steps=10,
     **_CURRENT,
 )
 _WORLD_SMALL = WorldConfig(
@@ -189,14 +205,23 @@ _WORLD_TINY = replace(
     action=Tower(24, 2, 48),
     painter_width=8,
 )
+_OBJECTS = Stage("objects", 800, 32, 3e-3)
 _COMPACT = WorldSampling(no_pictures=0.2, first_frame=0.4, stride=1, video_rows=4)
 RECIPES: dict[str, Recipe | WorldRecipe] = {
     "motion-tiny": Recipe(
-        _TINY, stages=tuple(Stage(name, 100, 16, 3e-3) for name in STAGES), validation_examples=32, validate_every=50
+        _TINY,
+        stages=tuple(Stage(name, 100, 16, 3e-3) for name in (*STAGES, "objects")),
+        validation_examples=32,
+        validate_every=50,
     ),
     "motion-small": Recipe(
         _SMALL,
-        stages=(Stage("codebook", 500, 48, 2e-3), Stage("indexer", 5500, 64, 2e-3), Stage("flow", 3000, 48, 2e-3)),
+        stages=(
+            Stage("codebook", 500, 48, 2e-3),
+            Stage("indexer", 5500, 64, 2e-3),
+            Stage("flow", 3000, 48, 2e-3),
+            _OBJECTS,
+        ),
         sampling=Sampling(
             no_history=0.08,
             no_image=0.3,
@@ -212,11 +237,28 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
     "motion-sim": Recipe(
         _SMALL,
         Sampling(no_history=0.08, first_frame=0.5, calm=0.3, image_stride=30, vlm_clips=30),
-        stages=(Stage("codebook", 400, 48, 2e-3), Stage("indexer", 3000, 64, 2e-3), Stage("flow", 1800, 48, 2e-3)),
+        stages=(
+            Stage("codebook", 400, 48, 2e-3),
+            Stage("indexer", 3000, 64, 2e-3),
+            Stage("flow", 1800, 48, 2e-3),
+            _OBJECTS,
+        ),
+    ),
+    # Short enough to train many times over, for forecasts from one picture. The VLM sees every clip.
+    "motion-study": Recipe(
+        _SMALL,
+        Sampling(0.05, 0.8, no_image=0.1, no_text=0.1, no_point=0.5, first_frame=0.6, image_stride=30, vlm_clips=10**6),
+        stages=(
+            Stage("codebook", 500, 32, 2e-3),
+            Stage("indexer", 900, 32, 2e-3),
+            Stage("flow", 600, 32, 2e-3),
+            replace(_OBJECTS, steps=300),
+        ),
+        validation_examples=256,
     ),
     "motion-paper": Recipe(
         MotionConfig(**_CURRENT),
-        stages=tuple(Stage(name, 100_000, 128) for name in STAGES),
+        stages=(*(Stage(name, 100_000, 128) for name in STAGES), Stage("objects", 10_000, 128)),
         sampling=Sampling(vlm_clips=1_000_000),
         validation_examples=4096,
         validate_every=2000,

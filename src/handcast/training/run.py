@@ -1,5 +1,6 @@
 """From a recipe and data to a finished run, for either model."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
@@ -36,7 +37,9 @@ def train(
     seed: int | None = None,
     validation: Data = (),
     split: str | None = None,
+    stages: Sequence[str] = (),
     init: PathLike | None = None,
+    reuse: PathLike | None = None,
     resume: bool = False,
 ) -> Path:
     """Run a recipe's stages in the folder `out`, and return the path of the best checkpoint.
@@ -46,18 +49,25 @@ def train(
         steps: Replaces the length of every stage.
         validation: Picks the best checkpoint. By default it is the split's val part, or else a share of `data`.
         split: Train on this split's train part alone, such as "official" or "object".
+        stages: Of a motion recipe, just these. "diffusion" is the LatentActDiff baseline.
         init: A model to fine-tune. It brings its own sizes and encoders, and the recipe gives the schedule.
+        reuse: A motion model whose other stages are kept as they are, while `stages` are trained anew.
         resume: Carry on with the run in `out`.
     """
     recipe = recipe if isinstance(recipe, Recipe | WorldRecipe) else find_recipe(recipe)
+    if (stages or reuse) and not isinstance(recipe, Recipe):
+        raise HandcastError("--stages and --reuse are for motion recipes; leave them out")
+    if init and reuse:
+        raise HandcastError("--init fine-tunes a model and --reuse keeps its stages; give one of the two")
+    recipe = recipe.with_stages(stages) if stages and isinstance(recipe, Recipe) else recipe
     recipe = recipe if steps is None else recipe.with_steps(steps)
     recipe = recipe if seed is None else replace(recipe, seed=seed)
     if recipe.seed < 0:
         raise HandcastError(f"seed is {recipe.seed}; give 0 or more")
-    start = None if init is None else find_model(str(init))[-1]
+    start = find_model(str(init or reuse))[-1] if init or reuse else None
     gentle = tuple(replace(stage, learning_rate=_GENTLER * stage.learning_rate) for stage in recipe.stages)
     accelerator, folder = new_accelerator(), Path(out)
-    task = _task(recipe, str(accelerator.device), start)
+    task = _task(recipe, str(accelerator.device), start, bool(reuse))
     datasets, held_out = open_sources(data, task.slimmed), open_sources(validation, task.slimmed)
     if not datasets:
         raise HandcastError("there is no data to train on; give at least one data set")
@@ -74,7 +84,7 @@ def train(
     with claim, torch.random.fork_rng(devices=[]):
         accelerator.wait_for_everyone()
         task.prepare(training, checks or training, fresh=not (folder / STATE_FILE).exists())
-        Loop(task, recipe if start is None else replace(recipe, stages=gentle), folder, accelerator).run()
+        Loop(task, replace(recipe, stages=gentle) if init else recipe, folder, accelerator).run()
     return folder / MODEL_FILE
 
 
@@ -105,9 +115,9 @@ def _split(datasets: list[Source], held_out: list[Source], name: str | None) -> 
     return kept, held_out or (checks if len(checks) == len(kept) else [])
 
 
-def _task(recipe: Recipe | WorldRecipe, device: str, init: Path | None) -> Task:
+def _task(recipe: Recipe | WorldRecipe, device: str, start: Path | None, reuse: bool) -> Task:
     if isinstance(recipe, Recipe):
-        return MotionTask(recipe, device, init)
+        return MotionTask(recipe, device, start, reuse)
     from handcast.training.world import WorldTask  # It imports diffusers, which takes seconds.
 
-    return WorldTask(recipe, device, init)
+    return WorldTask(recipe, device, start)

@@ -46,7 +46,7 @@ def claim_run(
         # The recipe is compared as parsed, so that a field which was added since takes its default.
         same = {
             "recipe, steps or seed": find_recipe(folder / "recipe.json") == recipe,
-            "data, split or --init": json.loads((folder / "data.json").read_bytes()) == files["data.json"],
+            "data, split, --init or --reuse": json.loads((folder / "data.json").read_bytes()) == files["data.json"],
         }
         for what in (what for what, matches in same.items() if not matches):
             raise HandcastError(f"{folder} was started with other {what}; use the same, or choose another --out")

@@ -58,14 +58,16 @@ class Picker:
     """Each data set is drawn from equally often. Within one, an episode's chance follows its length."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
-        self._parts = [(dataset, indices) for dataset, indices in parts if len(indices)]
-        self._ends = [dataset.lengths[indices].cumsum() for dataset, indices in self._parts]
+        self._parts = parts
+        self._ends = {
+            part: data.lengths[indices].cumsum() for part, (data, indices) in enumerate(parts) if len(indices)
+        }
 
     def keys(self) -> list[tuple[int, int]]:
         return [(part, int(index)) for part, (_, indices) in enumerate(self._parts) for index in indices]
 
     def pick(self, rng: Generator) -> tuple[int, int]:
-        part = int(rng.integers(len(self._parts)))
+        part = list(self._ends)[rng.integers(len(self._ends))]
         ends = self._ends[part]
         return part, int(self._parts[part][1][np.searchsorted(ends, rng.integers(ends[-1]), side="right")])
 

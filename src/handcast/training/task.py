@@ -29,6 +29,9 @@ class Task(ABC):
     def prepare(self, training: Sequence[Part], held_out: Sequence[Part], fresh: bool) -> None:
         """Fill the cache and make the network. Unless it is `fresh`, its weights are about to be restored."""
 
+    def has_data_for(self, stage: str) -> bool:
+        return True
+
     @abstractmethod
     def blank(self) -> nn.Module:
         """Another network like this one, whose weights are about to be restored."""

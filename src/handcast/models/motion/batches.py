@@ -51,11 +51,14 @@ class Query:
     image: View | None = None
     goal: View | None = None
     point: Float[ndarray, "3"] | None = None
+    object_points: Float[ndarray, "128 3"] | None = None
 
     def in_camera(self) -> "Query":
         """The same query in the frame of its last camera."""
         T = invert(self.past.camera[-1].astype(float))
-        return replace(self, past=self.past.moved(T), point=_moved(T, self.point))
+        return replace(
+            self, past=self.past.moved(T), point=_moved(T, self.point), object_points=_moved(T, self.object_points)
+        )
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ class Observation:
     image: Views | None
     goal: Views | None
     point: Sparse | None
+    object_points: Sparse | None
 
     @staticmethod
     def of(queries: Sequence[Query]) -> "Observation":
@@ -121,6 +125,7 @@ class Observation:
             Views.of([query.image for query in queries]),
             Views.of([query.goal for query in queries]),
             Sparse.of([query.point for query in queries]),
+            Sparse.of([query.object_points for query in queries]),
         )
 
 
@@ -193,5 +198,5 @@ class Batch:
         )
 
 
-def _moved(T: ndarray, point: ndarray | None) -> ndarray | None:
-    return None if point is None else transform_points(T, point[None])[0]
+def _moved(T: ndarray, points: ndarray | None) -> ndarray | None:
+    return None if points is None else transform_points(T, points.reshape(-1, 3)).reshape(points.shape)

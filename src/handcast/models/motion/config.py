@@ -9,7 +9,7 @@ from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt, w
 from handcast.errors import HandcastError
 from handcast.hands.registry import VERTEX_COUNTS
 
-Decoder = Literal["flow", "latentact"]
+Decoder = Literal["flow", "latentact", "latentactdiff"]
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -25,6 +25,7 @@ class Seen:
     camera_motion: bool = False
     # The mesh that the contacts follow, where that is not the hand model's.
     contact_mesh: str = ""
+    object_points: bool = False
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -36,6 +37,7 @@ class MotionConfig:
     image_size: PositiveInt = 224
     text_encoder: str = "openai/clip-vit-base-patch32"
     vlm: str | None = "Qwen/Qwen2.5-VL-7B-Instruct"
+    vlm_size: PositiveInt = 448
     hand_model: str = "builtin"
 
     fps: PositiveFloat = 30.0
@@ -54,6 +56,10 @@ class MotionConfig:
     flow_blocks: PositiveInt = 4
     # Frames that share a token of the flow decoder.
     flow_patch: PositiveInt = 1
+    # LatentActDiff, which a network has only if `diffusion`; and how many of its 1,000 steps a sample takes.
+    diffusion: bool = False
+    diffusion_layers: PositiveInt = 8
+    diffusion_steps: PositiveInt = 1000
 
     # Read pictures with the pointer, and not with attention maps.
     pointer: bool = False

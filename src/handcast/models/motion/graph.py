@@ -75,7 +75,7 @@ def exported(network: MotionNetwork) -> bytes:
     config = network.config
     observation = Observation.of([Query(Track.observed(Episode.without_hands(), 0, config.fps, config.history))])
     with torch.no_grad():
-        extras = network.indexer.inputs.read(observation)[0]
+        extras = network.extras(observation)
     example = Request(observation.past, extras, torch.tensor([-1]), Draws.of(config, 1, [0], 1))
 
     class Flat(nn.Module):

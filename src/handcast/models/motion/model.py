@@ -16,7 +16,7 @@ from torch import Tensor
 from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError
 from handcast.files import PathLike
-from handcast.geometry import invert, transform_points
+from handcast.geometry import transform_points
 from handcast.geometry.cameras import Intrinsics
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media.images import Picture, as_picture
@@ -24,7 +24,8 @@ from handcast.models.batching import Track, map_tensors
 from handcast.models.encoders import STORED, ImageEncoder, TextEncoder
 from handcast.models.motion.batches import HAND_CHOICES, Observation, Query, View
 from handcast.models.motion.config import Decoder
-from handcast.models.motion.network import STAGES, Draws, MotionNetwork, Request, Samples
+from handcast.models.motion.network import BUILDS_ON, Draws, MotionNetwork, Request, Samples
+from handcast.models.motion.objects import thinned
 from handcast.models.motion.pointer import colour_histograms
 from handcast.models.motion.runners import runner_for
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
@@ -34,6 +35,8 @@ from handcast.parallel import torch_threads
 FURTHEST_POINT = 10.0
 _ROWS_AT_ONCE = 256
 _REACHED = 0.05
+# The stage after which each decoder works.
+LAST_STAGE = {"flow": "flow", "latentact": "indexer", "latentactdiff": "diffusion"}
 
 
 class MotionModel:
@@ -44,11 +47,16 @@ class MotionModel:
     ) -> None:
         if decoder not in get_args(Decoder):
             raise HandcastError(f"there is no decoder {decoder!r}; choose from {', '.join(get_args(Decoder))}")
-        needed = STAGES if decoder == "flow" else STAGES[:-1]
+        needed = (*BUILDS_ON[LAST_STAGE[decoder]], LAST_STAGE[decoder])
         if missing := [stage for stage in needed if stage not in network.trained]:
-            raise HandcastError(f"its {missing[0]} is not trained yet; finish with `handcast train --resume`")
+            raise HandcastError(
+                f"its {missing[0]} is not trained yet; finish with `handcast train --resume`, or add it with "
+                f"`handcast train --reuse MODEL --stages {' '.join(missing)}`"
+            )
         self.network, self.config, self.notice = network.eval(), network.config, network.notice
         self.name, self.decoder = name, decoder
+        self.default_steps = self.config.diffusion_steps if decoder == "latentactdiff" else self.config.steps
+        self.reads_objects = "objects" in network.trained and decoder != "latentactdiff"
         self.device = network.space.mean_state.device
         self._run = runner_for(self.network, dtype)
         self._image_encoder = ImageEncoder(self.config.image_encoder, self.config.image_size, str(self.device))
@@ -68,6 +76,7 @@ class MotionModel:
         text: str | Sequence[str | None] | None = None,
         point: ArrayLike | Sequence[ArrayLike | None] | None = None,
         goal: Picture | PathLike | Sequence[Picture | PathLike | None] | None = None,
+        object_points: ArrayLike | Sequence[ArrayLike | None] | None = None,
         hand: str | None = None,
         horizon: int | None = None,
         samples: int = 1,
@@ -82,27 +91,30 @@ class MotionModel:
             text: A sentence in place of the episode's; "" for none.
             point: Where the fingertips should meet the object, in metres in the world.
             goal: A picture of the last future frame, or its file.
+            object_points: n×3 points on the surface of the object, in metres in the world, in the last frame.
             hand: "left", "right" or "both". By default the model decides.
             horizon: Frames to predict, at the model's rate. Past the model's own horizon it rolls out.
             samples: Sample 0 is the best single guess, and is the same for every seed.
-            steps: Steps of the flow decoder.
+            steps: Steps of the flow decoder, or of LatentActDiff.
 
-        With a list of episodes, `text`, `point` and `goal` may each be a list too.
+        With a list of episodes, `text`, `point`, `goal` and `object_points` may each be a list too.
         """
         episode = Episode.without_hands() if episode is None else episode
         episodes = as_episodes(episode)
         one_point = point is None or all(np.isscalar(value) for value in point)  # type: ignore[union-attr]
+        one_object = object_points is None or all(np.ndim(row) == 1 for row in object_points[:1])  # type: ignore
         options = zip(
             episodes,
             one_each("text", text, episodes, isinstance(text, str | None)),
             one_each("point", point, episodes, one_point),
             one_each("goal", goal, episodes, not isinstance(goal, list | tuple)),
+            one_each("object_points", object_points, episodes, one_object),
             strict=True,
         )
         lasts, queries = [], []
-        for past, sentence, target, picture in options:
+        for past, sentence, target, picture, surface in options:
             lasts.append(last_observed(past, sentence))
-            queries.append(self.query(past, lasts[-1].text, target, picture))
+            queries.append(self.query(past, lasts[-1].text, target, picture, surface))
         predictions = self.answer(queries, lasts, hand, horizon, samples, steps, seed)
         return predictions[0] if isinstance(episode, Episode) else predictions
 
@@ -120,7 +132,7 @@ class MotionModel:
         horizon, samples, steps, seed = checked_counts(
             self.config.horizon if horizon is None else horizon,
             samples,
-            self.config.steps if steps is None else steps,
+            self.default_steps if steps is None else steps,
             seed,
         )
         if hand is not None and hand not in HAND_CHOICES:
@@ -138,6 +150,13 @@ class MotionModel:
                     )
                 )
         return predictions
+
+    @property
+    def query_key(self) -> tuple[object, ...]:
+        """Models that agree in this make the same query of an episode."""
+        config, seen = self.config, self.config.seen
+        reading = config.image_encoder, config.image_size, config.pointer, config.text_encoder
+        return *reading, config.fps, config.history, seen.text_width, seen.image_width, seen.point
 
     def view(self, picture: Picture, K: Intrinsics | None) -> View:
         features = self._image_encoder([picture])[0]
@@ -157,13 +176,23 @@ class MotionModel:
         return terms + [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
 
     def query(
-        self, past: Episode, text: str, point: ArrayLike | None = None, goal: Picture | PathLike | None = None
+        self,
+        past: Episode,
+        text: str,
+        point: ArrayLike | None = None,
+        goal: Picture | PathLike | None = None,
+        object_points: ArrayLike | None = None,
     ) -> Query:
         """What the model takes from an episode, still in the world's frame."""
         config, seen = self.config, self.config.seen
         if point is not None:
             point = _checked_point(point, past)
-        for given, known, name in ((point, seen.point, "a point"), (goal, seen.image_width, "a goal image")):
+        surface = None if object_points is None else thinned(_checked_surface(object_points, past))
+        for given, known, name in (
+            (point, seen.point, "a point"),
+            (goal, seen.image_width, "a goal image"),
+            (surface, self.reads_objects, "object points"),
+        ):
             if given is not None and not known:
                 raise HandcastError(f"{self.name} was not trained with {name}; leave it out, or train one that is")
 
@@ -173,13 +202,14 @@ class MotionModel:
 
         track = Track.observed(past, len(past) - 1, config.fps, config.history)
         if config.image_encoder == STORED:
-            return _stored_query(Query(track, point=point), past, text, goal, self.name)
+            return _stored_query(Query(track, point=point, object_points=surface), past, text, goal, self.name)
         return Query(
             track,
             text=self._encode_text(text) if seen.text_width and text.strip() else None,
             image=view(past.video[-1]) if seen.image_width and past.video is not None else None,
             goal=None if goal is None else view(as_picture(goal)),
             point=point,
+            object_points=surface,
         )
 
     @torch.no_grad()
@@ -211,19 +241,21 @@ class MotionModel:
         """On the CPU. Each row of the observation serves an equal run of the draws."""
         network, repeats = self.network, len(hands) // len(observation.past.valid)
         observation = map_tensors(observation, lambda tensor: tensor.to(self.device))
+        diffusion = network.diffusion if self.decoder == "latentactdiff" else None
 
         def rows(batch: Any) -> Any:
             return batch if repeats == 1 else map_tensors(batch, lambda tensor: tensor.repeat_interleave(repeats, 0))
 
         with torch_threads(1 if len(hands) == 1 else torch.get_num_threads()):
-            extras = network.indexer.inputs.read(observation)[0]
+            extras = diffusion.inputs.read(observation)[0] if diffusion else network.extras(observation)
         request = map_tensors(
             Request(rows(observation.past), rows(extras), hands, draws), lambda tensor: tensor.to(self.device)
         )
-        if self.decoder == "latentact":
-            result = network(request, steps, rows(network.codebook.inputs.read(observation)[0]))
-        else:
+        if self.decoder == "flow":
             result = self._run(request, steps)
+        else:
+            for_decoder = rows(network.codebook.inputs.read(observation)[0])
+            result = network.baseline(request, for_decoder, steps if diffusion else None)
         return map_tensors(result, Tensor.cpu)
 
 
@@ -246,20 +278,34 @@ def _stored_query(query: Query, past: Episode, text: str, goal: Any, name: str) 
 
 
 def _continued(query: Query, future: Track) -> Query:
-    """The query for the next chunk. The picture is out of date by then, and so is a point once reached."""
+    """The query for the next chunk. The picture is out of date by then, and so is a point or an object once reached."""
     past = Track.joined([query.past, future]).at(slice(-len(query.past.valid), None))
-    point = query.point
-    if point is not None:
-        tips = future.joints[future.valid][:, FINGERTIPS].mean(1)
-        point = None if np.linalg.norm(tips - point, axis=-1).min() < _REACHED else point
-    return replace(query, past=past, image=None, point=point)
+    tips = future.joints[future.valid][:, FINGERTIPS].mean(1, keepdims=True)
+
+    def unless_reached(points: ndarray | None) -> ndarray | None:
+        return None if points is None or np.linalg.norm(tips - points, axis=-1).min() < _REACHED else points
+
+    point, surface = unless_reached(query.point), unless_reached(query.object_points)
+    return replace(query, past=past, image=None, point=point, object_points=surface)
 
 
 def _checked_point(point: ArrayLike, past: Episode) -> ndarray:
     point = np.asarray(point, np.float32)
     if point.shape != (3,) or not np.isfinite(point).all():
         raise HandcastError(f"point is {point.tolist()}; give x, y and z in metres, in the episode's world")
-    distance = np.linalg.norm(transform_points(invert(past.T_world_camera[-1]), point[None]))
-    if distance > FURTHEST_POINT:
-        raise HandcastError(f"the point is {distance:.0f} m from the camera; give it in metres, within reach")
+    _require_within_reach("the point", point[None], past)
     return point
+
+
+def _checked_surface(points: ArrayLike, past: Episode) -> ndarray:
+    points = np.asarray(points, np.float32)
+    if points.ndim != 2 or points.shape[1] != 3 or not len(points) or not np.isfinite(points).all():
+        raise HandcastError(f"object_points has shape {points.shape}; give n×3 finite values, in metres in the world")
+    _require_within_reach("the object", points, past)
+    return points
+
+
+def _require_within_reach(name: str, points: ndarray, past: Episode) -> None:
+    distance = np.linalg.norm(points - past.T_world_camera[-1, :3, 3], axis=-1).max()
+    if distance > FURTHEST_POINT:
+        raise HandcastError(f"{name} is {distance:.0f} m from the camera; give it in metres, within reach")

@@ -1,4 +1,4 @@
-"""The losses of the three stages. Each is masked wherever the data lacks a hand, a camera or contacts."""
+"""The losses of the stages. Each is masked wherever the data lacks a hand, a camera or contacts."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from handcast.hands.model import HandPose
 from handcast.models import flow
 from handcast.models.batching import map_tensors
-from handcast.models.motion.batches import Batch, Sparse, Views
+from handcast.models.motion.batches import Batch, Sparse
+from handcast.models.motion.diffusion import NOISE_LEVELS, noised
 from handcast.models.motion.dit import Conditions
 from handcast.models.motion.indexer import Plans
 from handcast.models.motion.layers import Decoded, Heads
@@ -50,8 +51,60 @@ def codebook_losses(network: MotionNetwork, batch: Batch, generator: torch.Gener
 
 def indexer_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
     anchor, target = _prepare(network, batch)
+    context, reading = network.indexer.context(batch.observation, anchor)
+    return _indexing_losses(network, batch, generator, anchor, target, context) | _location_losses(reading, batch)
+
+
+def flow_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
+    anchor, target = _prepare(network, batch)
+    with torch.no_grad():
+        context = network.indexer.context(batch.observation, anchor).tokens
+    return _decoding_losses(network, batch, generator, anchor, target, context)
+
+
+def object_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
+    """Those of the indexer and of the flow decoder, which reach the object's reader through the frozen networks."""
+    anchor, target = _prepare(network, batch)
+    indexer, extras = network.indexer, network.extras(batch.observation)
+    given = network, batch, generator, anchor, target
+    context = indexer.encoder(indexer.inputs.tokens(batch.observation.past, extras, anchor))
+    losses = _indexing_losses(*given, context) | _decoding_losses(*given, context)
+    if batch.point:
+        aim = extras.aim[batch.point.present]
+        losses["guess"] = 3 * _mean((aim[:, :3] - batch.point.values).norm(dim=-1), aim[:, 3] < 0)
+    return losses
+
+
+def diffusion_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
+    anchor, target = _prepare(network, batch)
+    diffusion, hands = network.diffusion, _true_hands(batch)
+    assert diffusion is not None
+    with torch.no_grad():
+        latents = network.codebook.encode(batch, target, generator).latents
+    level = torch.randint(1, NOISE_LEVELS + 1, hands.shape, generator=generator).to(latents.device)
+    x = noised(latents, level, torch.randn(latents.shape, generator=generator).to(latents))
+    context, reading = diffusion.inputs(batch.observation, anchor)
+    errors = (diffusion(x, level, context, hands) - latents).square()
+    losses = {
+        "latents": 4 * _mean(errors, batch.future.valid.any(-1, keepdim=True)),
+        "hands": 0.2 * F.cross_entropy(diffusion.hand_logits(context), hands),
+    }
+    return losses | _location_losses(reading, batch)
+
+
+OBJECTIVES: dict[str, Callable[[MotionNetwork, Batch, torch.Generator], Losses]] = {
+    "codebook": codebook_losses,
+    "indexer": indexer_losses,
+    "flow": flow_losses,
+    "objects": object_losses,
+    "diffusion": diffusion_losses,
+}
+
+
+def _indexing_losses(
+    network: MotionNetwork, batch: Batch, generator: torch.Generator, anchor: Anchor, target: Target, context: Tensor
+) -> Losses:
     indexer, hands = network.indexer, _true_hands(batch)
-    context, reading = indexer.context(batch.observation, anchor)
     plans = indexer.plans(context, hands)
     errors = _plan_errors(plans, anchor, target, batch)
     nearest = errors[:, 1:].argmin(-1)
@@ -61,7 +114,7 @@ def indexer_losses(network: MotionNetwork, batch: Batch, generator: torch.Genera
         codes = network.codebook.encode(batch.first(few), map_tensors(target, lambda t: t[:few]), generator).codes
     logits = indexer.codes(context[:few], hands[:few], _teaching_path(plans, nearest, generator)[:few].detach())
     code_loss = F.cross_entropy(logits.flatten(0, 2), codes.flatten(), reduction="none").view_as(codes)
-    losses = {
+    return {
         "codes": 0.1 * _mean(code_loss, batch.future.valid[:few].any(-1, keepdim=True)),
         "hands": 0.2 * F.cross_entropy(indexer.hand_logits(context), hands),
         "best guess": 10 * errors[:, 0].mean(),
@@ -69,16 +122,13 @@ def indexer_losses(network: MotionNetwork, batch: Batch, generator: torch.Genera
         "nearest plan": 10 * (errors.amin(-1) + _RELAXATION * errors[:, 1:].mean(-1)).mean(),
         "plan choice": 0.05 * F.cross_entropy(plans.logits, nearest),
     }
-    if reading and batch.observation.image and batch.point:
-        losses |= _location_losses(reading, batch.observation.image, batch.point)
-    return losses
 
 
-def flow_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
-    anchor, target = _prepare(network, batch)
+def _decoding_losses(
+    network: MotionNetwork, batch: Batch, generator: torch.Generator, anchor: Anchor, target: Target, context: Tensor
+) -> Losses:
     indexer, hands = network.indexer, _true_hands(batch)
     with torch.no_grad():
-        context = indexer.context(batch.observation, anchor).tokens
         plans = indexer.plans(context, hands)
         path = _teaching_path(plans, _plan_errors(plans, anchor, target, batch)[:, 1:].argmin(-1), generator)
         logits = indexer.codes(context, hands, path)
@@ -99,13 +149,6 @@ def flow_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator
     predicted = flow.velocity_toward(decoded.motion, problem.x, problem.t)
     losses = {"velocity": flow.flow_loss(predicted, problem, target.weights)}
     return losses | _shape_and_contacts(network.flow.heads, decoded, batch, target, OVERLAP)
-
-
-OBJECTIVES: dict[str, Callable[[MotionNetwork, Batch, torch.Generator], Losses]] = {
-    "codebook": codebook_losses,
-    "indexer": indexer_losses,
-    "flow": flow_losses,
-}
 
 
 @torch.no_grad()
@@ -177,8 +220,11 @@ def _centroid_loss(network: MotionNetwork, decoded: Decoded, batch: Batch, conta
     return _mean((predicted - 10 * centroids).abs(), touching.amax(-1, keepdim=True) > 0.5)
 
 
-def _location_losses(reading: Reading, image: Views, point: Sparse) -> Losses:
+def _location_losses(reading: Reading | None, batch: Batch) -> Losses:
     """For pictures that show the contact point: cross-entropy against a blob around it, and the guess's distance."""
+    image, point = batch.observation.image, batch.point
+    if not (reading and image and point):
+        return {}
     points = point.spread(point.values)[image.features.present]
     squares = image.patches_from(points[:, None, :2] / points[:, None, 2:].clamp_min(1e-3))
     in_view = (points[:, 2] > 0) & (squares.amin(-1) < 1)
