@@ -125,8 +125,7 @@ def object_cues(models, data, protocol):
             surface = window.object_points if model.reads_objects else None
             futures[name] = model.predict(window.past, point=window.point, object_points=surface)[0]
         for name, future in futures.items():
-            valid = torch.tensor(future.valid[:resting])
-            skin = hand.vertices(*hand.fit(torch.tensor(future.joints[:resting]), valid))[valid].numpy()
+            skin = hand.skin(future.joints, future.valid)[:resting][future.valid[:resting]]
             gaps[name].append(body.distance(poses[0], skin).min())
     rows = {
         name: {"Contact F1": row.contact_f1, "MPJPE": row.mpjpe_mm}

@@ -64,6 +64,7 @@ def full_episode(seed=0, frames=50):
         contacts=contacts,
         point=joints[-1, 1, 4::4].mean(0),
         point_frame=frames - 1,
+        object_points=joints[-1, 1, 4::4].mean(0) + rng.uniform(-0.03, 0.03, (40, 3)),
         up=[0, -1, 0],
     )
 

@@ -16,7 +16,8 @@ LAYERS = [
     {"models"},
     {"training", "evaluation", "export", "live"},
     {"papers"},
-    {"cli", "viewer"},
+    {"viewer"},
+    {"cli"},
     {"__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -9,13 +9,16 @@ if TYPE_CHECKING:
     from handcast.data import Prediction as Prediction
     from handcast.errors import HandcastError as HandcastError
     from handcast.evaluation import evaluate as evaluate
+    from handcast.export import export_to as export_to
     from handcast.export import write_overlay as write_overlay
     from handcast.live import Live as Live
     from handcast.models import load as load
     from handcast.readers import read as read
+    from handcast.readers.surfaces import read_surface as read_surface
     from handcast.simulation import simulate as simulate
     from handcast.tracking import track as track
     from handcast.training import train as train
+    from handcast.viewer import Viewer as Viewer
 
 # Names load on first use, so that `handcast --help` and reading a file never wait for torch.
 _HOMES = {
@@ -24,9 +27,12 @@ _HOMES = {
     "HandcastError": "errors",
     "Live": "live",
     "Prediction": "data",
+    "Viewer": "viewer",
     "evaluate": "evaluation",
+    "export_to": "export",
     "load": "models",
     "read": "readers",
+    "read_surface": "readers.surfaces",
     "simulate": "simulation",
     "track": "tracking",
     "train": "training",

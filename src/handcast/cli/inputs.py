@@ -1,5 +1,6 @@
-"""From the INPUT, `--at` and `--point` of a command to episodes and a point in the world."""
+"""From the INPUT, `--at`, `--point` and `--object` of a command to episodes and points in the world."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,18 +10,18 @@ from handcast.data import Episode
 from handcast.data.episode import frame_at
 from handcast.errors import HandcastError, naming
 from handcast.geometry import intrinsics_from_fov, transform_points, unproject
+from handcast.geometry.cameras import GUESSED_DEPTH
 from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, open_footage
 from handcast.media.video import Box
 from handcast.progress import note
-from handcast.readers import read
+from handcast.readers import read_all
+from handcast.readers.surfaces import read_surface
 
-# Metres: about where a seated person's hands work.
-_GUESSED_DEPTH = 0.5
 # A long video is tracked from this many frames before the last observed one.
 _LEAD_IN = 300
 
 
-def open_input(
+def open_inputs(
     path: Path,
     at: float | None,
     after: int,
@@ -28,17 +29,17 @@ def open_input(
     crop: Box | None,
     hand_length: float | None,
     networks: Path | None,
-) -> tuple[Episode, int]:
-    """A recording, and its last observed frame. A video is tracked up to `after` frames past that."""
+) -> tuple[Sequence[Episode], int]:
+    """What a path holds, and the last observed frame of its first episode. A video is tracked `after` frames on."""
     if path.suffix.lower() not in FOOTAGE_SUFFIXES:
-        episode = read(path)
+        episode = (episodes := read_all(path))[0]
         if crop or hand_length:
             raise HandcastError("--crop and --hand-length are for photos and videos; leave them out")
         if fov is not None:
             if episode.size is None:
                 raise HandcastError("--fov describes a picture, and this input has none; leave it out")
-            episode = replace(episode, intrinsics=intrinsics_from_fov(fov, episode.size))
-        return episode, frame_at(at, len(episode), episode.fps)
+            episodes = [replace(episode, intrinsics=intrinsics_from_fov(fov, episode.size))]
+        return episodes, frame_at(at, len(episode), episode.fps)
 
     from handcast.tracking.mediapipe import MediaPipeDetector
     from handcast.tracking.tracker import track_footage
@@ -52,7 +53,14 @@ def open_input(
         note(footage.caveat)
     if not episode.observed[1][now - start].any():
         note(f"{path}: no hands were found in the last observed picture, so the model places them itself")
-    return replace(episode, name=path.name), now - start
+    return [replace(episode, name=path.name)], now - start
+
+
+def world_surface(past: Episode, path: Path, frame: str | None, source: Path) -> np.ndarray:
+    """An object's points in the world. A tracked video's world is arbitrary, so there they default to the camera's."""
+    in_camera = frame == "camera" or (frame is None and source.suffix.lower() in FOOTAGE_SUFFIXES)
+    points = read_surface(path)
+    return transform_points(past.T_world_camera[-1], points) if in_camera else points
 
 
 def world_point(past: Episode, point: tuple[float, ...], crop: Box | None) -> np.ndarray:
@@ -61,7 +69,7 @@ def world_point(past: Episode, point: tuple[float, ...], crop: Box | None) -> np
         raise HandcastError("--point takes a pixel and, if you know it, a depth in metres: X Y [DEPTH]")
     if past.intrinsics is None:
         raise HandcastError("--point is a pixel, but this input has no intrinsics; give --fov, if it has a picture")
-    x, y, depth = (*point, _GUESSED_DEPTH)[:3]
+    x, y, depth = (*point, GUESSED_DEPTH)[:3]
     pixel = np.array([x, y]) - (crop or (0, 0))[:2]
     if past.size and not ((pixel >= 0) & (pixel <= past.size[::-1])).all():
         raise HandcastError(f"--point {x:g} {y:g} is outside the picture, which is {past.size[1]}×{past.size[0]}")

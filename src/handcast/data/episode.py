@@ -115,6 +115,11 @@ class Episode:
         return None if self.video is None else self.video.size
 
     @property
+    def upward(self) -> Float[ndarray, "3"]:
+        """The world's up direction or, if that is not known, the first camera's."""
+        return -self.T_world_camera[0, :3, 1] if self.up is None else self.up
+
+    @property
     def observed(self) -> tuple[Float[ndarray, "T 2 21 3"], Bool[ndarray, "T 2"]]:
         """The joints and mask that a model may see: the causal ones, if there are any."""
         if self.causal_joints is None or self.causal_valid is None:

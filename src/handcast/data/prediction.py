@@ -18,6 +18,7 @@ from handcast.files import PathLike, atomic
 from handcast.media.video import ArrayVideo
 
 VERSION = 1
+MOTION_FILE = "motion.npz"
 _SAMPLED = ("joints", "valid", "contacts", "T_world_camera", "wrist_rotations")
 _OBSERVED = "observed_"
 
@@ -85,8 +86,11 @@ class Prediction(Sequence[Episode]):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        path = Path(path)
-        arrays = read_arrays(path)
+        return cls.of(Path(path), read_arrays(Path(path)))
+
+    @classmethod
+    def of(cls, path: Path, arrays: dict[str, ndarray]) -> Self:
+        """From what `read_arrays` found in a file."""
         if "version" in arrays:
             check_version(path, arrays["version"].tolist(), VERSION)
         if missing := {*_SAMPLED, "version", "fps", "hand_model", "observed"} - set(arrays):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from handcast.export.forecast import MOTION
+from handcast.data.prediction import MOTION_FILE
 from handcast.media.video import write_video
 
 if TYPE_CHECKING:
@@ -20,4 +20,4 @@ def write_generation(folder: Path, generation: "Generation") -> None:
     size = max(height, round(width / generation.aspect)), max(width, round(height * generation.aspect))
     size = generation.video.size if abs(width / height / generation.aspect - 1) < 0.03 else size
     write_video(folder / VIDEO, generation.video.frames(size), generation.motion.fps, _QUALITY)
-    generation.motion.save(folder / MOTION)
+    generation.motion.save(folder / MOTION_FILE)

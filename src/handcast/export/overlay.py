@@ -6,14 +6,12 @@ from itertools import repeat
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy import ndarray
 
 from handcast.data import Episode, Prediction
 from handcast.files import PathLike, require_unused
 from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
 from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
-from handcast.hands.registry import hand_model, is_at_hand
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
@@ -87,11 +85,12 @@ def comparison_frames(prediction: Prediction, truth: Episode) -> Iterator[Pictur
 def _with_hands(
     pictures: Iterator[Picture], K: Intrinsics, hands: Episode, cameras: ndarray, pale: bool = False
 ) -> Iterator[Picture]:
-    model = hand_model(hands.hand_model if is_at_hand(hands.hand_model) else "builtin")
+    from handcast.hands.registry import drawable_name, hand_model  # Here, so that a table need not wait for torch.
+
+    model = hand_model(drawable_name(hands.hand_model))
     for start in range(0, len(hands), 256):
         part, views = hands[start : start + 256], invert(cameras[start : start + 256])
-        local = torch.tensor(transform_points(views[:, None], part.joints))
-        vertices = model.vertices(*model.fit(local, torch.tensor(part.valid))).numpy()
+        vertices = model.skin(transform_points(views[:, None], part.joints), part.valid)
         contacts = part.contacts_for(model.name)
         for i, valid in enumerate(part.valid):
             touching = None if contacts is None else contacts[i]

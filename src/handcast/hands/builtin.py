@@ -71,17 +71,9 @@ class BuiltinHand(HandModel):
         weights = (valid | ~valid.any(-2, keepdim=True)).to(joints.dtype)[..., None]
         shape = (_shape_of(local) * weights).sum(-3, keepdim=True) / weights.sum(-3, keepdim=True)
 
-        # Aim each bone from where the last one ended, so that errors do not add up along a finger.
-        start, phalanges = _bones(shape)
-        targets = local[..., 1:, :].unflatten(-2, (5, 4))
-        pointing, parent = self._pointing.to(joints), torch.eye(3).to(joints)
-        fingers = []
-        for phalanx in range(3):
-            direction = normalize(targets[..., phalanx + 1, :] - start, dim=-1)
-            fingers.append(swing(pointing, (direction[..., None, :] @ parent)[..., 0, :]))
-            parent = parent @ fingers[-1]
-            start = start + phalanges[..., phalanx, None] * direction
-        return Fit(shape, HandPose(position, rotation, torch.stack(fingers, -3).flatten(-4, -3)))
+        knuckles, phalanges = _bones(shape)
+        pointing, targets = self._pointing.to(joints)[:, None].expand(5, 3, 3), local[..., 1:, :].unflatten(-2, (5, 4))
+        return Fit(shape, HandPose(position, rotation, aim_fingers(knuckles, pointing, phalanges, targets)))
 
     def angles(self, fingers: Float[Tensor, "*batch 15 3 3"]) -> Float[Tensor, "*batch 15 2"]:
         """Each joint's bend toward the palm and its lean to the side, in radians."""
@@ -133,6 +125,21 @@ def palm_axes(offsets: Float[Tensor, "*batch 21 3"]) -> Float[Tensor, "*batch 3 
     y = normalize(offsets[..., 5::4, :].sum(-2), dim=-1)
     z = normalize(torch.linalg.cross(offsets[..., 17, :] - offsets[..., 5, :], y), dim=-1)
     return torch.stack([torch.linalg.cross(y, z), y, z], -1)
+
+
+def aim_fingers(
+    knuckles: Float[Tensor, "*#b 5 3"],
+    pointing: Float[Tensor, "*#b 5 3 3"],
+    lengths: Float[Tensor, "*#b 5 3"],
+    targets: Float[Tensor, "*b 5 4 3"],
+) -> Float[Tensor, "*b 15 3 3"]:
+    """Aim each bone, from the way that it points at rest and from where the last ended, so errors do not add up."""
+    start, parent, fingers = knuckles, torch.eye(3).to(targets), []
+    for phalanx in range(3):
+        direction = normalize(targets[..., phalanx + 1, :] - start, dim=-1)
+        fingers.append(swing(pointing[..., phalanx, :], (direction[..., None, :] @ parent)[..., 0, :]))
+        parent, start = parent @ fingers[-1], start + lengths[..., phalanx, None] * direction
+    return torch.stack(fingers, -3).flatten(-4, -3)
 
 
 def swing(start: Float[Tensor, "*#b 3"], end: Float[Tensor, "*#b 3"]) -> Float[Tensor, "*b 3 3"]:

@@ -15,16 +15,14 @@ from torch.nn.functional import normalize
 
 from handcast.errors import HandcastError, parsing
 from handcast.files import PathLike
-from handcast.hands.builtin import BuiltinHand, palm_axes, swing
+from handcast.hands.builtin import BuiltinHand, aim_fingers, palm_axes
 from handcast.hands.model import Fit, HandModel, HandPose
-from handcast.hands.skeleton import BONE_STARTS, KNUCKLES
+from handcast.hands.skeleton import BONE_STARTS, KNUCKLES, PIVOTS
 from handcast.pickles import Inert, read_pickle
 
 # MANO's 15 finger joints run index, middle, little, ring, thumb. These are their numbers in our order.
 _FINGERS = [12, 13, 14, 0, 1, 2, 3, 4, 5, 9, 10, 11, 6, 7, 8]
 _TIPS = [744, 320, 443, 554, 671]
-# Of our 21 joints, those that MANO turns about.
-_PIVOTS = [0, *(joint for joint in range(1, 21) if joint % 4)]
 # The error in metres of a bone's length that weighs as much as a shape value of 1.
 _SHAPE_PRIOR = 0.0005
 
@@ -60,7 +58,7 @@ class Mano(HandModel):
             )
             order = [0, *(joint + 1 for joint in _FINGERS)]
             self._weights, landmarks = weights[..., order], torch.zeros(2, 21, 778)
-            landmarks[:, _PIVOTS], landmarks[:, 4::4] = regressor[:, order], torch.eye(778)[_TIPS]
+            landmarks[:, PIVOTS], landmarks[:, 4::4] = regressor[:, order], torch.eye(778)[_TIPS]
             self._mean_joints = landmarks @ self._template
             self._joints_by_shape = torch.einsum("sjv,svxb->sjxb", landmarks, self._by_shape)
             self._mirror, self.mean_shape = torch.tensor([[-1.0, 1, 1], [1, 1, 1]])[:, None], torch.zeros(10)
@@ -102,13 +100,9 @@ class Mano(HandModel):
             rest[..., KNUCKLES, :].expand_as(offsets[..., KNUCKLES, :]), offsets[..., KNUCKLES, :]
         )
         targets, rest = ((x[..., 1:, :]).unflatten(-2, (5, 4)) for x in (offsets @ turn, rest))
-        start, parent, fingers = rest[..., 0, :], torch.eye(3).to(joints), []
-        for phalanx in range(3):
-            bone = rest[..., phalanx + 1, :] - rest[..., phalanx, :]
-            direction = normalize(targets[..., phalanx + 1, :] - start, dim=-1)
-            fingers.append(swing(normalize(bone, dim=-1), (direction[..., None, :] @ parent)[..., 0, :]))
-            parent, start = parent @ fingers[-1], start + bone.norm(dim=-1, keepdim=True) * direction
-        return Fit(shape, self._pose(joints[..., 0, :], turn, torch.stack(fingers, -3).flatten(-4, -3)))
+        bones = rest.diff(dim=-2)
+        fingers = aim_fingers(rest[..., 0, :], normalize(bones, dim=-1), bones.norm(dim=-1), targets)
+        return Fit(shape, self._pose(joints[..., 0, :], turn, fingers))
 
     def from_parameters(self, values: Float[Tensor, "*batch 2 61"]) -> tuple[Float[Tensor, "*batch 2 10"], HandPose]:
         """From 48 axis-angle values about a flat hand, 10 of shape, and MANO's translation, which is not the wrist."""
@@ -140,7 +134,7 @@ class Mano(HandModel):
 
     def _skinned(self, shape: Tensor, pose: HandPose, which: list[int] | slice) -> tuple[Tensor, Tensor]:
         """The 16 pivots, and some vertices."""
-        (turn, fingers), rest = self._turns(pose), self._rest(shape)[..., _PIVOTS, :]
+        (turn, fingers), rest = self._turns(pose), self._rest(shape)[..., PIVOTS, :]
         bends = (fingers - torch.eye(3).to(shape))[..., np.argsort(_FINGERS), :, :].flatten(-3)
         skin = self._template[:, which].to(shape)
         for directions, values in ((self._by_shape, shape), (self._by_pose, bends)):

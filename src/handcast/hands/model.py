@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
@@ -57,6 +58,12 @@ class HandModel(ABC):
     @abstractmethod
     def fit(self, joints: Float[Tensor, "*batch T 2 21 3"], valid: Bool[Tensor, "*batch T 2"]) -> Fit:
         """The shape and poses that give these joints. A hand that is not valid gets a flat rest pose."""
+
+    def skin(
+        self, joints: Float[np.ndarray, "T 2 21 3"], valid: Bool[np.ndarray, "T 2"]
+    ) -> Float[np.ndarray, "T 2 V 3"]:
+        """The vertices of the hands that have these joints."""
+        return self.vertices(*self.fit(torch.tensor(joints), torch.tensor(valid))).numpy()
 
     def residual(self, joints: Float[Tensor, "*batch T 2 21 3"], valid: Bool[Tensor, "*batch T 2"]) -> float:
         """The mean distance, in metres, from the valid joints to those of their fit."""

@@ -17,8 +17,9 @@ def hand_model(name: str = "builtin") -> HandModel:
     return _mano(os.environ.get("HANDCAST_MANO")) if name == "mano" else _builtin()
 
 
-def is_at_hand(name: str) -> bool:
-    return name == "builtin" or (name == "mano" and bool(os.environ.get("HANDCAST_MANO")))
+def drawable_name(name: str) -> str:
+    """That model if its files are at hand, else the built-in one."""
+    return name if name == "mano" and os.environ.get("HANDCAST_MANO") else "builtin"
 
 
 _builtin = cache(BuiltinHand)

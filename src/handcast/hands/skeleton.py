@@ -10,6 +10,10 @@ WRIST, MIDDLE_KNUCKLE = 0, 9
 KNUCKLES = [1, 5, 9, 13, 17]
 FINGERTIPS = [4, 8, 12, 16, 20]
 KEY_JOINTS = [WRIST, *FINGERTIPS]
+# The joints that turn: all but the tips.
+PIVOTS = [joint for joint in range(JOINTS) if joint not in FINGERTIPS]
+_FINGERS = "thumb", "index", "middle", "ring", "little"
+JOINT_NAMES = ["wrist", *(f"{finger}_{place}" for finger in _FINGERS for place in (1, 2, 3, "tip"))]
 # Bone i runs from joint BONE_STARTS[i] to joint i + 1.
 BONE_STARTS = [WRIST if joint in KNUCKLES else joint - 1 for joint in range(1, JOINTS)]
 

@@ -202,13 +202,20 @@ def _decode_from(
     return iter(())
 
 
-def write_video(path: PathLike, pictures: Iterable[Picture], fps: float, quality: int = 20) -> None:
-    """Write H.264 that browsers play. `quality` is x264's CRF. An odd side grows by one pixel."""
+def write_video(
+    path: PathLike, pictures: Iterable[Picture], fps: float, quality: int = 20, key_frames: int | None = None
+) -> None:
+    """Write H.264 that browsers play. `quality` is x264's CRF, and `key_frames` the most frames between two.
+
+    An odd side grows by one pixel.
+    """
     import av
 
     with atomic(path) as draft, av.open(str(draft), "w", options={"movflags": "faststart"}) as container:
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "superfast"})
+        if key_frames:
+            stream.gop_size = key_frames
         # One thread keeps the file the same on any machine, and leaves the cores to parallel workers.
         stream.thread_count = 1
         for index, picture in enumerate(pictures):

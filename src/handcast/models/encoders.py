@@ -9,13 +9,15 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int, UInt8
 from numpy import ndarray
 from PIL import Image
+from torch import Tensor, nn
 
 from handcast.errors import HandcastError
 from handcast.media.images import Picture, fit_within, resize
@@ -40,32 +42,40 @@ class ImageEncoder:
         model = pretrained("AutoModel", self.name, dtype=torch.float32)
         return pretrained("AutoImageProcessor", self.name), model.to(self.device)
 
+    @property
+    def network(self) -> nn.Module:
+        return nn.Identity() if self.name == PIXELS else self._loaded[1]
+
     @torch.inference_mode()
     def __call__(self, pictures: Sequence[Picture]) -> Float[ndarray, "n tokens width"]:
-        """A pooled vector, then the patches row by row, in float16 as the cache keeps them."""
+        """In float16, as the cache keeps them."""
+        return self.features(self._squares(pictures)).half().cpu().numpy()
+
+    def features(self, squares: UInt8[Tensor, "n size size 3"]) -> Float[Tensor, "n tokens width"]:
+        """A pooled vector, then the patches row by row."""
         if self.name == PIXELS:
-            patches = (2 * self._pixels(pictures) - 1).unfold(1, 4, 4).unfold(2, 4, 4).flatten(3).flatten(1, 2)
-            return torch.cat([patches.mean(1, keepdim=True), patches], 1).half().numpy()
-        model, output = self._run(pictures)
+            patches = (2 * (squares / 255) - 1).unfold(1, 4, 4).unfold(2, 4, 4).flatten(3).flatten(1, 2)
+            return torch.cat([patches.mean(1, keepdim=True), patches], 1)
+        model, output = self._run(squares)
         tokens = output.last_hidden_state
         # Distillation and register tokens lie between the class token and the patches.
         count = (self.size // model.config.patch_size) ** 2
-        return torch.cat([tokens[:, :1], tokens[:, -count:]], 1).half().cpu().numpy()
+        return torch.cat([tokens[:, :1], tokens[:, -count:]], 1)
 
     @torch.inference_mode()
     def embed(self, pictures: Sequence[Picture]) -> Float[ndarray, "n width"]:
         """One vector a picture: CLIP's projected one, or any other encoder's class token."""
-        if self.name == PIXELS or not hasattr(self._loaded[1], "visual_projection"):
+        if not hasattr(self.network, "visual_projection"):
             return self(pictures)[:, 0].astype(np.float32)
-        return self._loaded[1].visual_projection(self._run(pictures)[1].pooler_output).cpu().numpy()
+        return self._loaded[1].visual_projection(self._run(self._squares(pictures))[1].pooler_output).cpu().numpy()
 
-    def _pixels(self, pictures: Sequence[Picture]) -> torch.Tensor:
-        return torch.from_numpy(np.stack([resize(p, (self.size, self.size)) for p in pictures])) / 255
+    def _squares(self, pictures: Sequence[Picture]) -> Tensor:
+        return torch.from_numpy(np.stack([resize(p, (self.size, self.size)) for p in pictures]))
 
-    def _run(self, pictures: Sequence[Picture]) -> tuple[Any, Any]:
+    def _run(self, squares: Tensor) -> tuple[Any, Any]:
         processor, model = self._loaded
         model = getattr(model, "vision_model", model)
-        pixels = (self._pixels(pictures) - torch.tensor(processor.image_mean)) / torch.tensor(processor.image_std)
+        pixels = (squares / 255 - torch.tensor(processor.image_mean)) / torch.tensor(processor.image_std)
         return model, model(pixel_values=pixels.permute(0, 3, 1, 2).to(self.device))
 
 
@@ -79,23 +89,38 @@ class TextEncoder:
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         model = pretrained("AutoModel", self.name, dtype=torch.float32)
-        return pretrained("AutoTokenizer", self.name), model.to(self.device)
+        tokenizer = pretrained("AutoTokenizer", self.name)
+        longest = model.config.get_text_config().max_position_embeddings
+        tokenizer.model_max_length = min(tokenizer.model_max_length, longest)
+        return tokenizer, model.to(self.device)
+
+    @property
+    def network(self) -> nn.Module:
+        return self._loaded[1]
 
     @torch.inference_mode()
     def __call__(self, text: str) -> Float[ndarray, " width"]:
-        """A vector whose values have a mean square of 1."""
+        return self.vector(self.tokens(text)).cpu().numpy()
+
+    def tokens(self, text: str) -> Int[Tensor, " tokens"]:
         if self.name == WORDS:
-            buckets = [zlib.crc32(word.encode()) % 128 for word in re.findall(r"\w+", text.lower())]
-            vector = torch.bincount(torch.tensor(buckets, dtype=torch.long), minlength=128).float()
+            return torch.tensor([zlib.crc32(word.encode()) % 128 for word in re.findall(r"\w+", text.lower())]).long()
+        return torch.tensor(self._loaded[0](text, truncation=True).input_ids, device=self.device)
+
+    def vector(self, tokens: Int[Tensor, " tokens"]) -> Float[Tensor, " width"]:
+        """Its values have a mean square of 1."""
+        if self.name == WORDS:
+            vector = torch.bincount(tokens, minlength=128).float()
+        elif hasattr(model := self._loaded[1], "text_projection"):
+            vector = model.text_projection(model.text_model(tokens[None]).pooler_output)[0]
         else:
-            tokenizer, model = self._loaded
-            limit = min(tokenizer.model_max_length, model.config.get_text_config().max_position_embeddings)
-            tokens = tokenizer(text, truncation=True, max_length=limit, return_tensors="pt").to(self.device)
-            if hasattr(model, "text_projection"):
-                vector = model.text_projection(model.text_model(tokens.input_ids).pooler_output)[0]
-            else:
-                vector = model(**tokens).last_hidden_state[0].mean(0)
-        return torch.nn.functional.rms_norm(vector, vector.shape).cpu().numpy()
+            vector = model(input_ids=tokens[None]).last_hidden_state[0].mean(0)
+        return nn.functional.rms_norm(vector, vector.shape)
+
+    def save_tokenizer(self, path: Path) -> None:
+        """As a file of the `tokenizers` library, which gives the same tokens."""
+        self.tokens("")  # A call leaves its truncation and padding set in the library's object.
+        self._loaded[0].backend_tokenizer.save(str(path))
 
 
 @dataclass(frozen=True)

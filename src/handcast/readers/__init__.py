@@ -1,11 +1,14 @@
 """Episode files of other tools and of our own. A new format is one module and one entry of `_FORMATS`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from handcast.data import Dataset, Episode, Prediction
+from handcast.data.archives import episode_of, read_arrays
 from handcast.data.dataset import MANIFEST
+from handcast.data.prediction import MOTION_FILE
+from handcast.data.table import is_table, read_table
 from handcast.errors import HandcastError, naming
 from handcast.files import PathLike, require_file
 from handcast.readers.egodex import EGODEX
@@ -15,27 +18,35 @@ from handcast.readers.latentact import LATENTACT
 from handcast.readers.openego import OPENEGO
 from handcast.readers.sources import Companions, Format
 
-_MOTION = Format(lambda path: path.suffix.lower() == ".npz", lambda path, _: iter([Prediction.load(path)[0]]))
-_FORMATS = OPENEGO, EGODEX, HOLOASSIST, HOT3D, LATENTACT, _MOTION
-_KNOWN = "EgoDex, HoloAssist, HOT3D, OpenEgo, LatentAct or motion.npz"
+_ARCHIVE = Format(lambda path: path.suffix.lower() == ".npz", lambda path, _: iter([_read_archive(path)[0]]))
+_TABLE = Format(is_table, lambda path, _: iter([read_table(path)]))
+_FORMATS = OPENEGO, EGODEX, HOLOASSIST, HOT3D, LATENTACT, _ARCHIVE, _TABLE
+_KNOWN = "EgoDex, HoloAssist, HOT3D, OpenEgo, LatentAct, or handcast's NPZ or CSV"
 
 
 def read(path: PathLike) -> Episode:
     """Read a recording, from its file or its folder. Of a data set, or a file of clips or samples, the first."""
+    return read_all(path)[0]
+
+
+def read_all(path: PathLike) -> Sequence[Episode]:
+    """A `Dataset`, a `Prediction` from its file or its folder, or a list of one recording."""
     path = Path(path)
     if (path / MANIFEST).exists():
         if not (dataset := Dataset(path)):
             raise HandcastError(f"{path} holds no episodes; give another data set")
-        return dataset[0]
-    path, *others = find_recordings(path)
+        return dataset
+    path, *others = [path / MOTION_FILE] if (path / MOTION_FILE).exists() else find_recordings(path)
     if others:
         raise HandcastError(f"that folder holds {1 + len(others)} recordings; give one, or use `handcast import`")
     with naming(path):
-        if whole := _format_of(path).whole:
-            return whole(path, Companions())
+        if (kind := _format_of(path)) is _ARCHIVE:
+            return _read_archive(path)
+        if kind.whole:
+            return [kind.whole(path, Companions())]
         for clip in read_clips(path, Companions()):
             if isinstance(clip, Episode):
-                return clip
+                return [clip]
         raise HandcastError("none of its clips can be read; `handcast import` says why")
 
 
@@ -59,6 +70,11 @@ def find_recordings(source: Path) -> list[Path]:
     if not found:
         raise HandcastError(f"{source} holds no {_KNOWN} files, and is not a data set; check the path")
     return found
+
+
+def _read_archive(path: Path) -> Sequence[Episode]:
+    arrays = read_arrays(path)
+    return [episode_of(path, arrays)] if "episode" in arrays else Prediction.of(path, arrays)
 
 
 def _format_of(path: Path) -> Format:

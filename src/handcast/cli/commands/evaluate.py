@@ -5,7 +5,7 @@ from typing import Literal
 from rich.console import Console
 from tyro.conf import Positional
 
-from handcast.cli.options import Encoders, Split
+from handcast.cli.options import Decoder, Encoders, Split
 from handcast.files import atomic_outputs, require_unused
 
 
@@ -17,7 +17,7 @@ def main(
     samples: tuple[int, ...] = (),
     steps: tuple[int, ...] = (),
     seed: int = 0,
-    decoder: tuple[Literal["flow", "latentact"], ...] = ("flow",),
+    decoder: tuple[Decoder, ...] = ("flow",),
     encoders: Encoders = None,
     frame_encoder: str = "facebook/dinov2-small",
     hand_encoder: str = "facebook/dinov2-small",
@@ -35,9 +35,9 @@ def main(
     Args:
         models: Bundled names, run folders, checkpoints, model hub ids, or .npz files of your own forecasts.
         data: The data set.
-        protocol: history (the default), context, photo, forecasting, interpolation, egodex, handworld, or
-            coherenthand-forecasting or -interpolation, with or without -no-hand. For world models also film (their
-            default), joint or recover.
+        protocol: history (the default), context, photo, object, forecasting, interpolation, egodex, handworld,
+            or coherenthand-forecasting or -interpolation, with or without -no-hand. For world models also film
+            (their default), joint or recover.
         samples: K, for the best of K, in place of the protocol's. Several give a column each.
         steps: Steps of the sampler, in place of the model's. Several give a column each.
         seed: For the samples after the first.

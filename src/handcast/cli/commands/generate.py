@@ -54,16 +54,16 @@ def main(
         seed: For the sampler's noise.
         overwrite: Replace the files of an earlier run.
     """
-    from handcast.cli.inputs import open_input
+    from handcast.cli.inputs import open_inputs
     from handcast.data import Prediction
-    from handcast.export.forecast import MOTION
+    from handcast.data.prediction import MOTION_FILE
     from handcast.export.generation import VIDEO, write_generation
     from handcast.models.loading import load_motion, load_world
     from handcast.models.requests import LONGEST_HORIZON
 
     if motion and (no_video or recover):
         raise HandcastError("--motion gives the motion, and --no-video and --recover ask for it; leave one out")
-    names = [MOTION] if no_video or recover else [VIDEO, MOTION]
+    names = [MOTION_FILE] if no_video or recover else [VIDEO, MOTION_FILE]
     with atomic_outputs(out, names, overwrite) as draft:
         if out.joinpath(VIDEO).exists() and VIDEO not in names:
             raise HandcastError(f"{out / VIDEO} would not match the new motion; choose another --out")
@@ -71,11 +71,11 @@ def main(
         at = at if at is not None else 0.4 if recover else 0 if own_motion else None
         # One frame more than a rollout may have, so that a longer video is refused and not cut short.
         after = (horizon or LONGEST_HORIZON + 1) * (recover or own_motion)
-        recording, now = open_input(input, at, after, fov, crop, hand_length, networks)
+        episodes, now = open_inputs(input, at, after, fov, crop, hand_length, networks)
+        recording = episodes[0]
         past, given = recording[: now + 1], recording[now:] if own_motion else _open_motion(motion)
-        if input.suffix.lower() == ".npz" and VIDEO in names:
-            prediction = Prediction.load(input)
-            past, given = prediction.observed, prediction if own_motion or not motion else given
+        if isinstance(episodes, Prediction) and VIDEO in names:
+            past, given = episodes.observed, episodes if own_motion or not motion else given
         world = load_world(model, encoders)
         options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
         caveats, proposer = world.caveats(), None
@@ -89,13 +89,11 @@ def main(
             caveats += proposer.caveats(past)
         if recover:
             last = None if horizon is None else now + 1 + round(horizon * recording.fps / world.config.fps)
-            world.recover(recording[:last], now, **options).save(draft / MOTION)
+            world.recover(recording[:last], now, **options).save(draft / MOTION_FILE)
         elif no_video and proposer:
-            proposer.predict(past, text=text, horizon=world.config.frames - 1 if horizon is None else horizon).save(
-                draft / MOTION
-            )
+            world.propose(past, proposer, text=text, horizon=horizon).save(draft / MOTION_FILE)
         elif no_video:
-            world.predict(past, horizon=horizon, **options).save(draft / MOTION)
+            world.predict(past, horizon=horizon, **options).save(draft / MOTION_FILE)
         elif given is None:
             write_generation(draft, world.generate(past, horizon=horizon, motion_model=proposer, **options))
         else:
@@ -107,6 +105,8 @@ def main(
 
 def _open_motion(path: Path | None) -> "Episode | Prediction | None":
     from handcast.data import Prediction
-    from handcast.readers import read
+    from handcast.readers import read_all
 
-    return None if path is None else Prediction.load(path) if path.suffix.lower() == ".npz" else read(path)
+    if path is None:
+        return None
+    return episodes if isinstance(episodes := read_all(path), Prediction) else episodes[0]

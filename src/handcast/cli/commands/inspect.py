@@ -15,19 +15,17 @@ def main(path: Positional[Path], json: bool = False) -> None:
         json: Print one JSON document.
     """
     from handcast.data import Dataset, Prediction
-    from handcast.data.dataset import MANIFEST
     from handcast.data.summary import summarise
-    from handcast.readers import read
+    from handcast.readers import read_all
 
     summary: dict[str, Any]
-    if (path / MANIFEST).exists():
-        summary = {"kind": "data set"} | summarise(with_progress(Dataset(path), "reading"))
-    elif path.suffix.lower() == ".npz":
-        prediction = Prediction.load(path)
-        summary = {"kind": "prediction", "samples": len(prediction)} | summarise([prediction[0]])
+    episodes = read_all(path)
+    if isinstance(episodes, Dataset):
+        summary = {"kind": "data set"} | summarise(with_progress(episodes, "reading"))
+    elif isinstance(episodes, Prediction):
+        summary = {"kind": "prediction", "samples": len(episodes)} | summarise([episodes[0]])
     else:
-        episode = read(path)
-        summary = {"kind": "episode", "name": episode.name, "size": episode.size} | summarise([episode])
+        summary = {"kind": "episode", "name": episodes[0].name, "size": episodes[0].size} | summarise(episodes)
     if json:
         print(dumps(summary, indent=2))
     else:

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import Crop, FieldOfView, HandLength, Networks
+from handcast.cli.options import Crop, Decoder, FieldOfView, HandLength, Networks
 from handcast.files import atomic_outputs
 from handcast.progress import note
 
@@ -17,6 +17,8 @@ def main(
     at: Annotated[float | None, arg(metavar="SECONDS")] = None,
     point: Annotated[tuple[float, ...], arg(metavar="X Y [DEPTH]")] = (),
     goal: Annotated[Path | None, arg(metavar="IMAGE")] = None,
+    object: Annotated[Path | None, arg(metavar="FILE")] = None,
+    object_frame: Literal["camera", "world"] | None = None,
     fov: FieldOfView = None,
     crop: Crop = None,
     hand_length: HandLength = None,
@@ -26,10 +28,10 @@ def main(
     samples: int = 1,
     steps: int | None = None,
     seed: int = 0,
-    decoder: Literal["flow", "latentact"] = "flow",
+    decoder: Decoder = "flow",
     overwrite: bool = False,
 ) -> None:
-    """Forecast the hands' motion, and write motion.npz and overlay.mp4.
+    """Forecast the hands' motion, and write motion.npz, overlay.mp4 and hands.glb.
 
     Args:
         input: A photo, a video or an episode file.
@@ -39,29 +41,33 @@ def main(
         at: The last observed moment. By default, the end.
         point: The pixel that the fingertips should reach, and its depth in metres.
         goal: A picture of how the motion ends.
+        object: A mesh or a point cloud of the object, in metres, where it stands at the last observed moment.
+        object_frame: That file's frame: by default the last camera's for a photo or video, and an episode's world.
         hand: Which hands take part. By default the model decides.
         horizon: Frames to predict: 30 by default, at 30 a second.
         samples: Futures to draw. The first is the best single guess.
         steps: Steps of the flow decoder, in place of the model's.
         seed: For the samples after the first.
-        decoder: The flow decoder, or the LatentAct-style baseline.
+        decoder: The flow decoder, or one of the two baselines.
         overwrite: Replace the files of an earlier forecast.
     """
-    from handcast.cli.inputs import open_input, world_point
+    from handcast.cli.inputs import open_inputs, world_point, world_surface
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import forecast_frames
     from handcast.models.loading import load_motion
 
     with atomic_outputs(out, FORECAST_FILES, overwrite) as draft:
-        recording, now = open_input(input, at, horizon or 60, fov, crop, hand_length, networks)
-        past = recording[: now + 1]
+        episodes, now = open_inputs(input, at, horizon or 60, fov, crop, hand_length, networks)
+        recording, past = episodes[0], episodes[0][: now + 1]
         target = world_point(past, point, crop) if point else None
+        surface = world_surface(past, object, object_frame, input) if object else None
         forecaster = load_motion(model, decoder)
         prediction = forecaster.predict(
             past,
             text=text,
             point=target,
             goal=goal,
+            object_points=surface,
             hand=hand,
             horizon=horizon,
             samples=samples,

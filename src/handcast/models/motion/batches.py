@@ -74,12 +74,23 @@ class Sparse:
             return None
         return Sparse(torch.tensor([item is not None for item in items]), stacked(given))
 
+    def take(self, whole: Tensor) -> Tensor:
+        """The rows of a whole batch that go with the values."""
+        return whole if len(self.values) == len(whole) else whole[self.present]
+
     def spread(self, values: Tensor) -> Tensor:
         """A whole batch, from something computed for the rows that are present."""
         if len(values) == len(self.present):
             return values
         whole = values.new_zeros(len(self.present), *values.shape[1:])
         return whole.index_put((self.present,), values.to(whole))
+
+
+class Flagged(Sparse):
+    """With values for every row, even one that is not present: the shapes in an exported graph cannot vary."""
+
+    def spread(self, values: Tensor) -> Tensor:
+        return values * self.present.reshape(-1, *[1] * (values.ndim - 1))
 
 
 @dataclass(frozen=True)

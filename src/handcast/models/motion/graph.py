@@ -2,12 +2,13 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnxruntime
@@ -20,6 +21,9 @@ from handcast.models.batching import Track, map_tensors
 from handcast.models.motion.batches import Observation, Query
 from handcast.models.motion.network import Draws, MotionNetwork, Request, Samples
 from handcast.progress import note
+
+if TYPE_CHECKING:
+    import onnx
 
 # Products with fewer weights stay in float32.
 _SMALLEST = 128 * 128
@@ -78,21 +82,42 @@ def exported(network: MotionNetwork) -> bytes:
         extras = network.extras(observation)
     example = Request(observation.past, extras, torch.tensor([-1]), Draws.of(config, 1, [0], 1))
 
+    def forecast(*tensors: Tensor) -> tuple[Tensor, ...]:
+        remaining = iter(tensors)
+        return tuple(network(map_tensors(example, lambda _: next(remaining)), config.steps))
+
+    inputs = {str(number): tensor.clone() for number, tensor in enumerate(_flattened(example))}
+    return traced(network, forecast, inputs, Samples._fields).SerializeToString()
+
+
+def traced(
+    weights: nn.Module,
+    function: Callable[..., Any],
+    inputs: dict[str, Tensor],
+    outputs: Sequence[str],
+    any_length: bool = False,
+) -> "onnx.ModelProto":
+    """A function of tensors like these as ONNX, without the exporter's notes, which hold the paths of source files."""
+
     class Flat(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.network = network
+            self.weights = weights
 
-        def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-            remaining = iter(tensors)
-            return tuple(self.network(map_tensors(example, lambda _: next(remaining)), config.steps))
+        def forward(self, *tensors: Tensor) -> Any:
+            return function(*tensors)
 
-    tensors = tuple(tensor.clone() for tensor in _flattened(example))
+    lengths = {"tensors": tuple({0: "length"} for _ in inputs)} if any_length else None
+    names: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs)}
     with _quietly():
-        names = [str(number) for number in range(len(tensors))]
-        program = torch.onnx.export(Flat().eval(), tensors, input_names=names, opset_version=21, verbose=False)
+        program = torch.onnx.export(
+            Flat().eval(), tuple(inputs.values()), dynamic_shapes=lengths, opset_version=21, verbose=False, **names
+        )
     assert program is not None
-    return program.model_proto.SerializeToString()
+    model = program.model_proto
+    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
+        part.ClearField("metadata_props")
+    return model
 
 
 def _quantised(graph: bytes) -> bytes:

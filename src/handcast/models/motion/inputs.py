@@ -92,8 +92,8 @@ class InputEncoder(nn.Module):
         pictures, readings, aim = list[Tensor](), list[Reading | None](), point
         for views in (observation.image, observation.goal):
             if self.picture and views:
-                rows = views.features.present
-                readings.append(reading := self.picture(views, words[rows], point[rows]))
+                take = views.features.take
+                readings.append(reading := self.picture(views, take(words), take(point)))
                 pictures += views.features.spread(reading.tokens).unbind(1)
             else:
                 readings.append(None)

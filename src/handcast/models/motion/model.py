@@ -33,6 +33,7 @@ from handcast.parallel import torch_threads
 
 # Metres from the camera. A point further off is taken for a slip of units.
 FURTHEST_POINT = 10.0
+_LARGEST_OBJECT, _NEAREST_OBJECT = 2.0, 0.1
 _ROWS_AT_ONCE = 256
 _REACHED = 0.05
 # The stage after which each decoder works.
@@ -301,6 +302,10 @@ def _checked_surface(points: ArrayLike, past: Episode) -> ndarray:
     points = np.asarray(points, np.float32)
     if points.ndim != 2 or points.shape[1] != 3 or not len(points) or not np.isfinite(points).all():
         raise HandcastError(f"object_points has shape {points.shape}; give n×3 finite values, in metres in the world")
+    if (size := np.ptp(points, axis=0).max()) > _LARGEST_OBJECT:
+        raise HandcastError(f"the object is {size:.3g} across; give it alone, and in metres")
+    if np.linalg.norm(points.mean(0) - past.T_world_camera[-1, :3, 3]) < _NEAREST_OBJECT:
+        raise HandcastError("the object is where the camera is; move its points to where it stands in the scene")
     _require_within_reach("the object", points, past)
     return points
 

@@ -37,14 +37,14 @@ class ObjectReader(nn.Module):
 
     def forward(self, surface: Sparse, extras: Extras) -> Extras:
         """Adds to the tokens of the sentence and the pictures, and guesses the point where none is given."""
-        points, aim = surface.values, extras.aim[surface.present]
+        points, aim = surface.values, surface.take(extras.aim)
         centre, given = points.mean(1, keepdim=True), aim[:, None, 3:] > 0
         local, from_point = 20 * (points - centre), torch.tanh(20 * (points - aim[:, None, :3])) * given
         each = self.each(
             torch.cat([torch.asinh(local), local.square().tanh(), from_point, given.expand_as(local[..., :1])], -1)
         )
         place = 5 * (centre[:, 0] - centre.new_tensor([0, 0, 0.5]))
-        whole = self.whole(torch.cat([each.amax(1), each.mean(1), place, extras.text[surface.present]], -1))
+        whole = self.whole(torch.cat([each.amax(1), each.mean(1), place, surface.take(extras.text)], -1))
 
         nudge, trust = self.place(whole).float().split([3, 1], -1)
         guess = torch.cat([centre[:, 0] + 0.05 * nudge, -(trust + 2).sigmoid()], -1)

@@ -7,9 +7,8 @@ candidates would send the hand to the empty table between them.
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,9 +17,12 @@ from handcast.media.images import Picture, resize
 from handcast.models.motion.batches import Views
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.layers import mlp
+from handcast.parallel import torch_threads
 
 COLOURS = 64
-_FEATURES, _MATCH, _SAMPLES = 64, 16, 7
+# A patch's colours are counted in a square of so many pixels a side.
+THUMBNAIL = 7
+_FEATURES, _MATCH = 64, 16
 
 
 class Reading(NamedTuple):
@@ -32,11 +34,16 @@ class Reading(NamedTuple):
 
 
 def colour_histograms(picture: Picture, side: int) -> Float[ndarray, "1+patches 64"]:
+    with torch_threads(1):
+        return colour_shares(torch.tensor(resize(picture, (side * THUMBNAIL,) * 2))).half().numpy()
+
+
+def colour_shares(thumbnail: UInt8[Tensor, "side*7 side*7 3"]) -> Float[Tensor, "1+patches 64"]:
     """Of the whole picture, then of each of side × side patches: the roots of the shares of 4×4×4 colours."""
-    bins = resize(picture, (side * _SAMPLES,) * 2) // 64 @ [16, 4, 1]
-    patches = bins.reshape(side, _SAMPLES, side, _SAMPLES).swapaxes(1, 2).reshape(side * side, -1)
-    shares = (patches[..., None] == np.arange(COLOURS)).mean(1)
-    return np.sqrt(np.vstack([shares.mean(0), shares])).astype(np.float16)
+    side, (red, green, blue) = len(thumbnail) // THUMBNAIL, (thumbnail.long() // 64).unbind(-1)
+    bins = (16 * red + 4 * green + blue).reshape(side, THUMBNAIL, side, THUMBNAIL).transpose(1, 2)
+    shares = (bins.reshape(side * side, -1, 1) == torch.arange(COLOURS)).float().mean(1)
+    return torch.cat([shares.mean(0, keepdim=True), shares]).sqrt()
 
 
 class Pointer(nn.Module):

@@ -105,11 +105,8 @@ class WorldModel:
         With too little history, as in a photo, `motion_model` proposes the hands, unless it is None.
         """
         if motion_model is not None and not self.can_forecast(past):
-            proposer = motion_model if isinstance(motion_model, MotionModel) else load_motion(motion_model)
-            proposal = proposer.predict(past, text=text, horizon=self.config.frames - 1 if horizon is None else horizon)
-            # Without history the head's turn is a guess, and a wrong one would film away from the scene.
-            still = np.broadcast_to(past.T_world_camera[-1], proposal.T_world_camera.shape).copy()
-            return self.film(past, replace(proposal, T_world_camera=still), steps=steps, solver=solver, seed=seed)
+            proposal = self.propose(past, motion_model, text=text, horizon=horizon)
+            return self.film(past, proposal, steps=steps, solver=solver, seed=seed)
         config, last = self.config, last_observed(past, text)
         horizon = config.horizon if horizon is None else horizon
         history, pictures = self._history(past), self._pictures(past, len(past) - 1, range(1 - config.history, 1))
@@ -121,6 +118,20 @@ class WorldModel:
             whole = Track.joined([history, Track.of(motion[0])])
             filmed = self._filmed(pictures, whole, setting, seed)[config.history :]
         return self._generation(last, np.concatenate([pictures, filmed]), config.history, motion, setting)
+
+    def propose(
+        self,
+        past: Episode,
+        motion_model: MotionModel | PathLike,
+        *,
+        text: str | None = None,
+        horizon: int | None = None,
+    ) -> Prediction:
+        """A motion model's hands before a still camera: without history the head's turn would be a guess."""
+        proposer = motion_model if isinstance(motion_model, MotionModel) else load_motion(motion_model)
+        proposal = proposer.predict(past, text=text, horizon=self.config.frames - 1 if horizon is None else horizon)
+        still = np.broadcast_to(past.T_world_camera[-1], proposal.T_world_camera.shape).copy()
+        return replace(proposal, T_world_camera=still)
 
     @overload
     def predict(self, episode: Episode, **options: Any) -> Prediction: ...

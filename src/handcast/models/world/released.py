@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from handcast.errors import HandcastError
-from handcast.hands.registry import is_at_hand
+from handcast.hands.registry import drawable_name
 from handcast.models.world.config import Tower, WorldConfig
 
 # The Wan VAE's stride, and the size of every released attention head.
@@ -68,7 +68,7 @@ def released_config(shapes: Mapping[str, Sequence[int]], folder: Path, encoders:
         )
         return WorldConfig(
             encoders=encoders,
-            hand_model="mano" if is_at_hand("mano") else "builtin",
+            hand_model=drawable_name("mano"),
             size=(_STRIDE * rows, _STRIDE * columns),
             latent_size=(rows, columns),
             latent_channels=channels,

@@ -1,0 +1,42 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import Positional, arg
+
+from handcast.cli.options import Crop, FieldOfView, HandLength, Networks
+from handcast.progress import note
+
+# A video is tracked this many frames past --at.
+_TRACKED = 900
+
+
+def main(
+    path: Positional[Path],
+    model: str = "motion-small",
+    at: Annotated[float, arg(metavar="SECONDS")] = 0.0,
+    port: int = 8080,
+    fov: FieldOfView = None,
+    crop: Crop = None,
+    hand_length: HandLength = None,
+    networks: Networks = None,
+) -> None:
+    """Show hands in 3D in the browser, and try forecasts from any frame.
+
+    Args:
+        path: An episode file, a data set, a prediction, a photo or a video.
+        model: For the playground: a bundled name, a run folder, a checkpoint or a model hub id.
+        at: Where the timeline starts. Of a long video, 10 s before this and 30 s after it are tracked.
+        port: On 127.0.0.1. If it is taken, the next free one is used.
+    """
+    from handcast.cli.inputs import open_inputs
+    from handcast.viewer import Viewer
+
+    episodes, frame = open_inputs(path, at, _TRACKED, fov, crop, hand_length, networks)
+    if len(episodes[0]) == frame + 1 + _TRACKED:
+        note(f"{path}: only the 30 s after --at are shown")
+    with Viewer(episodes, model, port=port, frame=frame) as viewer:
+        print(viewer.url, flush=True)
+        note("open that address in a browser; Ctrl+C stops")
+        while True:
+            time.sleep(60)

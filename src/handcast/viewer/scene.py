@@ -1,0 +1,188 @@
+"""What the 3D view shows of one recording and its forecast, at one frame."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import viser
+from numpy import ndarray
+from scipy.spatial.transform import Rotation
+
+from handcast.data import Episode, Prediction
+from handcast.geometry import invert, project, transform_points, unit, unproject
+from handcast.geometry.cameras import guess_intrinsics
+from handcast.hands.registry import drawable_name, hand_model
+from handcast.hands.skeleton import FINGERTIPS, SIDES
+from handcast.media.images import Picture, fit_within
+from handcast.media.overlay import CONTACT_COLOUR, HAND_COLOURS
+
+_TRUE_COLOURS = np.array([[0.45, 0.85, 0.5]] * 2)
+_LONGEST_SIDE, _BLANK_SIZE = 720, (480, 640)
+# A frame that is further ahead than this is sought, and not decoded up to.
+_NEAR_FRAMES = 30
+MOST_SAMPLES = 10
+
+
+class Scene:
+    """`on_click` is given the pixel of the recording's picture that was clicked."""
+
+    def __init__(self, client: viser.ClientHandle, recording: Episode, on_click: Callable[[ndarray], None]) -> None:
+        self._client, self.recording, self._on_click = client, recording, on_click
+        self.forecast: Prediction | None = None
+        # The last frame that the forecast observed.
+        self.now = 0
+        self._samples: list[Episode] = []
+        self._size = recording.size or _BLANK_SIZE
+        self.intrinsics = guess_intrinsics(self._size) if recording.intrinsics is None else recording.intrinsics
+        self._nodes: dict[str, Any] = {}
+        self._decoded: tuple[int, Picture, Iterator[Picture]] | None = None
+        self._view, self._following = recording.T_world_camera[0], False
+        # The picture hangs behind the hands.
+        depths = transform_points(invert(recording.T_world_camera), recording.joints[:, :, 12])[recording.valid, 2]
+        self._depth = max(0.8, depths.max(initial=0) + 0.2)
+        client.scene.set_up_direction(tuple(recording.upward.tolist()))
+
+    @property
+    def loop(self) -> tuple[int, int]:
+        """The first and the last frame to play: the forecast's, if there is one."""
+        if self.forecast is None:
+            return 0, len(self.recording) - 1
+        return self.now, self.now + int(self.forecast.joints.shape[1] * self.recording.fps / self.forecast.fps)
+
+    def clear(self) -> None:
+        for node in reversed(self._nodes.values()):
+            node.remove()
+        self._nodes.clear()
+
+    def set_forecast(self, forecast: Prediction, now: int) -> None:
+        for name in [name for name in self._nodes if name.startswith("/sample")]:
+            self._nodes.pop(name).remove()
+        self.forecast, self.now, self._samples = forecast, now, list(islice(forecast, MOST_SAMPLES))
+
+    def mark(self, point: ndarray | None) -> None:
+        position = np.zeros(3) if point is None else point
+        self._show(
+            "/point",
+            "icosphere",
+            point is not None,
+            {"radius": 0.012, "color": _rgb(CONTACT_COLOUR)},
+            position=position,
+        )
+
+    def look(self, through_camera: bool) -> None:
+        """From the recording's camera, which it then follows; or from behind that and above."""
+        self._following, self._nodes["/camera"].visible = through_camera, not through_camera
+        eye, (right, down, ahead), camera = self._view[:3, 3], self._view[:3, :3].T, self._client.camera
+        with self._client.atomic():
+            camera.up_direction = -down if through_camera else self.recording.upward
+            camera.position = eye if through_camera else eye - 0.3 * ahead - 0.12 * down + 0.18 * right
+            camera.look_at = eye + 0.6 * self._depth * ahead
+            camera.fov = max(1.0, 2.1 * np.arctan(self._size[0] / 2 / self.intrinsics[1, 1]))
+
+    def draw(self, frame: int, samples: int, truth: bool, apart: float) -> None:
+        """After `now` the recording is the true future. `apart` sets the samples side by side, in metres."""
+        recording, last = self.recording, min(frame, len(self.recording) - 1)
+        step = round((frame - self.now) * self.forecast.fps / recording.fps) - 1 if self.forecast else -1
+        self._draw_camera(last)
+        self._draw_hands("/recorded", recording, frame, truth or step < 0, HAND_COLOURS if step < 0 else _TRUE_COLOURS)
+        if (surface := recording.object_at(last)) is not None:
+            self._show(
+                "/object",
+                "point_cloud",
+                True,
+                {"colors": (200, 200, 200), "point_size": 0.004, "precision": "float32"},
+                points=surface,
+            )
+        right = unit(recording.T_world_camera[self.now, :3, 0])
+        for k, sample in enumerate(self._samples):
+            shift, shown = apart * (k // 2 + 1) * (-1) ** k * right, k < samples
+            self._draw_hands(f"/sample {k}", sample, step, shown, HAND_COLOURS, shift, faint=k > 0)
+            for side in np.flatnonzero(sample.valid.all(0)) if len(sample) > 1 else ():
+                path = sample.joints[:, side, FINGERTIPS].mean(1)
+                style = {"colors": _rgb(HAND_COLOURS[side]), "thickness": 0.002 if k else 0.004}
+                style["points"] = np.stack([path[:-1], path[1:]], 1)
+                self._show(f"/sample {k}/{SIDES[side]} path", "line_segments", shown, style, position=shift)
+
+    def _draw_hands(
+        self,
+        name: str,
+        episode: Episode,
+        frame: int,
+        shown: bool,
+        colours: ndarray,
+        shift: ndarray | tuple[float, ...] = (0, 0, 0),
+        faint: bool = False,
+    ) -> None:
+        """A mesh has one colour, so each hand is two: the faces that touch, and the rest."""
+        model, shown = hand_model(drawable_name(episode.hand_model)), shown and 0 <= frame < len(episode)
+        moment = episode[frame : frame + 1] if shown else None
+        skin = model.skin(moment.joints, moment.valid)[0] if moment else np.zeros((2, 0, 3))
+        contacts = moment.contacts_for(model.name) if moment else None
+        for side, faces in enumerate(model.faces):
+            touching = np.zeros(len(faces), bool) if contacts is None else (contacts[0, side][faces] > 0.5).any(-1)
+            for part, chosen, colour in (("hand", ~touching, colours[side]), ("contact", touching, CONTACT_COLOUR)):
+                visible = bool(moment and moment.valid[0, side] and chosen.any())
+                mesh = {
+                    "vertices": skin[side],
+                    "faces": faces[chosen].astype(np.uint32),
+                    "color": _rgb(colour),
+                    "position": shift,
+                }
+                style = {"opacity": 0.35 if faint else None, "cast_shadow": False, "receive_shadow": False}
+                self._show(f"{name}/{SIDES[side]} {part}", "mesh_simple", visible, style, **mesh)
+
+    def _draw_camera(self, frame: int) -> None:
+        self._view = view = self.recording.T_world_camera[frame]
+        (height, width), K = self._size, self.intrinsics
+        wxyz = Rotation.from_matrix(view[:3, :3]).as_quat(scalar_first=True)
+        lens = {"fov": 2 * np.arctan(height / 2 / K[1, 1]), "aspect": width / height, "scale": 0.03, "thickness": 0.001}
+        self._show(
+            "/camera",
+            "camera_frustum",
+            not self._following,
+            lens | {"color": (160, 160, 160)},
+            wxyz=wxyz,
+            position=view[:3, 3],
+        )
+        if self._following:
+            self.look(True)
+        if self.recording.video is None:
+            return
+        centre = transform_points(view, unproject(K, (np.array([[width, height]]) - 1) / 2, self._depth))[0]
+        plane = {"render_width": self._depth * width / K[0, 0], "render_height": self._depth * height / K[1, 1]}
+        plane |= {"format": "jpeg", "cast_shadow": False, "receive_shadow": False}
+        is_new = "/picture" not in self._nodes
+        self._show("/picture", "image", True, plane, image=self._picture(frame), wxyz=wxyz, position=centre)
+        if is_new:
+            self._nodes["/picture"].on_click(self._clicked)
+
+    def _clicked(self, event: viser.SceneNodePointerEvent) -> None:
+        origin = transform_points(invert(self._view), np.array([event.ray_origin]))[0]
+        direction = event.ray_direction @ self._view[:3, :3]
+        self._on_click(project(self.intrinsics, origin + direction * (self._depth - origin[2]) / direction[2]))
+
+    def _picture(self, frame: int) -> Picture:
+        assert self.recording.video is not None
+        at, picture, following = self._decoded or (frame + 1, None, iter(()))
+        if not 0 <= frame - at <= _NEAR_FRAMES:
+            at, following = frame - 1, self.recording.video[frame:].frames(fit_within(self._size, _LONGEST_SIDE))
+        for _ in range(frame - at):
+            picture = next(following)
+        assert picture is not None
+        self._decoded = frame, picture, following
+        return picture
+
+    def _show(self, name: str, kind: str, visible: bool, style: dict[str, Any], **state: Any) -> None:
+        """Add a node when it is first visible, and from then on send only its state."""
+        if (node := self._nodes.get(name)) is None:
+            if visible:
+                self._nodes[name] = getattr(self._client.scene, f"add_{kind}")(name, **style, **state)
+            return
+        node.visible = visible
+        for key, value in state.items() if visible else ():
+            setattr(node, key, value)
+
+
+def _rgb(colour: ndarray) -> tuple[int, ...]:
+    return tuple(round(255 * value) for value in colour.tolist())
