@@ -37,6 +37,8 @@ if __name__ == "__main__":
                 "evaluate motion-small on them": "evaluate motion-small --data simulated",
                 f"predict from a video, {30 * n} frames": f"predict short.mp4 wave --out p --horizon {30 * n}",
                 f"generate from an episode, {36 * n} frames": f"generate 0.hdf5 --out g --horizon {36 * n}",
+                "export the simulated to LeRobot": "export simulated --format lerobot --out lerobot",
+                "export them to GLB": "export simulated --format glb --out glb",
             }
             for name, words in commands.items():
                 start = time.perf_counter()

@@ -15,7 +15,9 @@ import warnings
 from dataclasses import asdict
 from pathlib import Path
 
-from handcast import HandcastError
+import trimesh
+
+from handcast import HandcastError, export_to, read, read_surface, simulate
 from handcast.readers import find_recordings, read_clips
 from handcast.readers.sources import Companions
 from handcast.tracking.captions import read_captions
@@ -69,6 +71,11 @@ if __name__ == "__main__":
         captions.write_text('video,text\na.mp4,"pour, then stir"\nb.mp4,wave\n')
         recipe.write_text(json.dumps(asdict(RECIPES["world-small"])))
         targets += [(captions, read_captions, captions), (recipe, find_recipe, recipe)]
+        table = export_to(next(simulate(1))[:3], Path(scratch, "hands.csv"))
+        targets.append((table, read, table))
+        for suffix in ("obj", "ply", "stl", "off", "glb"):
+            trimesh.creation.box().export(mesh := Path(scratch, f"box.{suffix}"))
+            targets.append((mesh, read_surface, mesh))
         for number, source in enumerate(sys.argv[2:]):
             folder = Path(shutil.copytree(source, Path(scratch, str(number)), copy_function=shutil.copyfile))
             targets += [

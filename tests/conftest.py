@@ -58,6 +58,12 @@ def tiny_run(tmp_path_factory, dataset):
 
 
 @pytest.fixture(scope="session")
+def tiny_diffusion(tmp_path_factory, dataset, tiny_run):
+    out = tmp_path_factory.mktemp("runs") / "diffusion"
+    return handcast.train("motion-tiny", dataset, out, stages=["diffusion"], reuse=tiny_run, steps=20).parent
+
+
+@pytest.fixture(scope="session")
 def tiny_model(tiny_run):
     return handcast.load(tiny_run, device="cpu")
 

@@ -56,12 +56,9 @@ class Live:
     ) -> None:
         if not 1 <= fps <= 1000:
             raise HandcastError(f"fps is {fps:g}; give the frames that arrive each second, from 1 to 1000")
-        if not isinstance(model, MotionModel):
-            model = load_motion(model)
-            # Over a stream, even a narrow model repays the wait for its graph.
-            if model.device.type == "cpu":
-                model = MotionModel(model.network, model.name, dtype=torch.int8)
-        self.model = model
+        # Over a stream, even a narrow model repays the wait for its graph.
+        dtype = None if torch.cuda.is_available() else torch.int8
+        self.model = model if isinstance(model, MotionModel) else load_motion(model, dtype=dtype)
         self.text, self.point = text, point
         self._fps, self._fov, self._look_every, self._options = fps, fov, look_every * fps, options
         self._K = None if intrinsics is None else check_intrinsics(np.asarray(intrinsics, float))

@@ -34,3 +34,13 @@ def test_features_open_and_the_world_model_still_gives_its_video(folder):
     saved = np.load(folder / "generated.npz")
     assert_allclose(made.motion.joints, saved["joints"], atol=1e-4)
     assert_allclose(made.video.pixels.astype(int), saved["video"], atol=2)
+
+
+@pytest.mark.parametrize("folder", VERSIONS[2:], ids=lambda folder: folder.name)
+def test_exported_episodes_open_and_objects_and_diffusion_still_give_their_forecast(folder):
+    episode, saved = handcast.read(folder / "episode.npz"), np.load(folder / "baselines.npz")
+    assert episode.contacts.sum() == 200 and episode.object_points.shape == (40, 3)
+    assert_allclose(handcast.read(folder / "episode.csv").joints, episode.joints, atol=1e-6)
+    for decoder, surface in (("flow", episode.object_points), ("latentactdiff", None)):
+        model = handcast.load(folder / "model.safetensors", "cpu", decoder)
+        assert_allclose(model.predict(episode, object_points=surface, horizon=2).joints, saved[decoder], atol=1e-4)

@@ -12,20 +12,30 @@ from handcast.models.batching import Track
 from handcast.models.checkpoint import Checkpoint
 from handcast.models.motion.batches import Batch, Example, Query, View
 from handcast.models.motion.config import MotionConfig, Seen
-from handcast.models.motion.network import STAGES, MotionNetwork
+from handcast.models.motion.network import BUILDS_ON, MotionNetwork
 from handcast.models.motion.objectives import OBJECTIVES
+from handcast.models.motion.objects import thinned
 from handcast.models.motion.quantiser import ResidualQuantiser, perplexity
 from handcast.models.motion.trajectory import STATE, unpack
 from handcast.training.recipes import RECIPES
 
-SEEN = Seen(text_width=6, image_width=69, vlm_width=7, point=True, contacts=True, camera_motion=True)
-CONFIG = replace(RECIPES["motion-tiny"].model, seen=SEEN, smoothing=0)
+SEEN = Seen(
+    text_width=6, image_width=69, vlm_width=7, point=True, contacts=True, camera_motion=True, object_points=True
+)
+CONFIG = replace(RECIPES["motion-tiny"].model, seen=SEEN, smoothing=0, diffusion=True)
 
 
 def example(seed, episode=None):
     rng, episode = np.random.default_rng(seed), episode or full_episode(seed)
     view = View(rng.normal(size=(17, 69)), episode.intrinsics, (48, 64))
-    query = Query(Track.observed(episode, 12, 30, CONFIG.history), rng.normal(size=6), view, view, episode.point)
+    query = Query(
+        Track.observed(episode, 12, 30, CONFIG.history),
+        rng.normal(size=6),
+        view,
+        view,
+        episode.point,
+        thinned(episode.object_points),
+    )
     return replace(Example.of(query, episode, 12, 30, CONFIG), vlm=rng.normal(size=(3 + seed, 7))).in_camera()
 
 
@@ -57,8 +67,10 @@ def test_a_state_of_zeros_is_still_a_pose():
     assert_close(unpack(torch.zeros(STATE))[0].rotation, torch.eye(3).expand(2, 3, 3))
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", BUILDS_ON)
 def test_every_weight_of_a_stage_is_reached_by_its_losses(network, stage):
+    # This one learns through the others, which training freezes.
+    network.requires_grad_(stage != "objects").objects.requires_grad_(True)
     sum(losses(network, stage, [example(seed) for seed in range(4)]).values()).backward()
     for name, weight in network.named_parameters():
         assert (weight.grad is not None) == name.startswith(stage), name
@@ -70,7 +82,7 @@ def test_the_codebook_has_all_its_losses(network):
     assert all(value > 0 for value in found.values())
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", BUILDS_ON)
 def test_what_is_masked_cannot_change_a_loss(network, stage):
     plain = example(0, replace(full_episode(0), valid=np.tile([False, True], (50, 1)), camera_translation_known=False))
     joints, camera, contacts = plain.future.joints.copy(), plain.future.camera.copy(), plain.contacts.copy()

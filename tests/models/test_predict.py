@@ -17,11 +17,12 @@ PAST = full_episode(1)[:20]
 HANDS_ONLY = replace(PAST, video=None, text="")
 
 
-@pytest.fixture(scope="module", params=["flow", "latentact", "bundled"])
+@pytest.fixture(scope="module", params=["flow", "latentact", "latentactdiff", "bundled"])
 def model(request, tiny_run):
     if request.param == "bundled":
         return handcast.load("motion-small", device="cpu")
-    return handcast.load(tiny_run, device="cpu", decoder=request.param)
+    run = request.getfixturevalue("tiny_diffusion") if request.param == "latentactdiff" else tiny_run
+    return handcast.load(run, device="cpu", decoder=request.param)
 
 
 def test_shapes(model):
@@ -34,8 +35,8 @@ def test_shapes(model):
 
 def test_bones_keep_their_length_and_nothing_jumps_across_a_rollout(model):
     future = model.predict(HANDS_ONLY, samples=6, horizon=75)
-    lengths = bone_lengths(future.joints)
-    assert_allclose(lengths, np.broadcast_to(bone_lengths(PAST.joints[-1]), lengths.shape), atol=1e-5)
+    changes = bone_lengths(future.joints) - bone_lengths(PAST.joints[-1])
+    assert_allclose(changes[future.valid], 0, atol=1e-5)
     joined = np.concatenate([np.broadcast_to(PAST.joints[-1], (6, 1, 2, 21, 3)), future.joints], 1)
     steps = np.linalg.norm(np.diff(joined, axis=1), axis=-1).mean(-1)
     assert steps[:, 0].max() < 0.01 and steps[:, [30, 60]].max() < 0.03

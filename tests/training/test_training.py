@@ -64,7 +64,7 @@ def test_a_run_is_not_overwritten_or_resumed_as_another(dataset, tiny_run, tmp_p
 
 
 def test_the_best_checkpoint_is_kept_and_earlier_stages_stay_frozen(dataset, tmp_path, monkeypatch):
-    scores, states = iter([1.0, 2.0] * 3), []
+    scores, states = iter([1.0, 2.0] * 4), []
 
     def validate(task, stage):
         states.append({name: tensor.numpy().tobytes() for name, tensor in task.network.state_dict().items()})
@@ -72,7 +72,7 @@ def test_the_best_checkpoint_is_kept_and_earlier_stages_stay_frozen(dataset, tmp
 
     monkeypatch.setattr(MotionTask, "validate", validate)
     final = weights(handcast.train(BRIEF, dataset, tmp_path / "run"))
-    assert final == states[4] != states[5]
+    assert final == states[6] != states[7]
     assert all(final[name] == value for name, value in states[0].items() if name.startswith("codebook"))
 
 

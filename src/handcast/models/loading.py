@@ -55,8 +55,8 @@ def load(
         return WorldModel(weights, str(model))
 
 
-def load_motion(model: PathLike, decoder: Decoder = "flow", device: str | None = None) -> MotionModel:
-    if not isinstance(loaded := load(model, device, decoder), MotionModel):
+def load_motion(model: PathLike, decoder: Decoder = "flow", **options: Any) -> MotionModel:
+    if not isinstance(loaded := load(model, decoder=decoder, **options), MotionModel):
         raise HandcastError(f"{model} is a world model; use it with `handcast generate`, or give a motion model")
     return loaded
 

@@ -36,7 +36,7 @@ def read_all(path: PathLike) -> Sequence[Episode]:
         if not (dataset := Dataset(path)):
             raise HandcastError(f"{path} holds no episodes; give another data set")
         return dataset
-    path, *others = [path / MOTION_FILE] if (path / MOTION_FILE).exists() else find_recordings(path)
+    path, *others = find_recordings(path)
     if others:
         raise HandcastError(f"that folder holds {1 + len(others)} recordings; give one, or use `handcast import`")
     with naming(path):

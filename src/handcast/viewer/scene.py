@@ -10,6 +10,7 @@ from numpy import ndarray
 from scipy.spatial.transform import Rotation
 
 from handcast.data import Episode, Prediction
+from handcast.export.rig import upright
 from handcast.geometry import invert, project, transform_points, unit, unproject
 from handcast.geometry.cameras import guess_intrinsics
 from handcast.hands.registry import drawable_name, hand_model
@@ -41,7 +42,9 @@ class Scene:
         # The picture hangs behind the hands.
         depths = transform_points(invert(recording.T_world_camera), recording.joints[:, :, 12])[recording.valid, 2]
         self._depth = max(0.8, depths.max(initial=0) + 0.2)
-        client.scene.set_up_direction(tuple(recording.upward.tolist()))
+        # Everything hangs from a turned frame. viser's own setting for up takes effect later than a move of its camera.
+        self._stand = Rotation.from_euler("x", 90, degrees=True) * Rotation.from_matrix(upright(recording)[:3, :3])
+        self._show("", "frame", True, {"show_axes": False}, wxyz=self._stand.as_quat(scalar_first=True))
 
     @property
     def loop(self) -> tuple[int, int]:
@@ -73,18 +76,17 @@ class Scene:
     def look(self, through_camera: bool) -> None:
         """From the recording's camera, which it then follows; or from behind that and above."""
         self._following, self._nodes["/camera"].visible = through_camera, not through_camera
-        eye, (right, down, ahead), camera = self._view[:3, 3], self._view[:3, :3].T, self._client.camera
+        (right, down, ahead, eye), camera = self._stand.apply(self._view[:3].T.astype(float)), self._client.camera
         with self._client.atomic():
-            camera.up_direction = -down if through_camera else self.recording.upward
             camera.position = eye if through_camera else eye - 0.3 * ahead - 0.12 * down + 0.18 * right
             camera.look_at = eye + 0.6 * self._depth * ahead
+            camera.up_direction = -down if through_camera else (0, 0, 1)
             camera.fov = max(1.0, 2.1 * np.arctan(self._size[0] / 2 / self.intrinsics[1, 1]))
 
     def draw(self, frame: int, samples: int, truth: bool, apart: float) -> None:
         """After `now` the recording is the true future. `apart` sets the samples side by side, in metres."""
         recording, last = self.recording, min(frame, len(self.recording) - 1)
         step = round((frame - self.now) * self.forecast.fps / recording.fps) - 1 if self.forecast else -1
-        self._draw_camera(last)
         self._draw_hands("/recorded", recording, frame, truth or step < 0, HAND_COLOURS if step < 0 else _TRUE_COLOURS)
         if (surface := recording.object_at(last)) is not None:
             self._show(
@@ -103,6 +105,8 @@ class Scene:
                 style = {"colors": _rgb(HAND_COLOURS[side]), "thickness": 0.002 if k else 0.004}
                 style["points"] = np.stack([path[:-1], path[1:]], 1)
                 self._show(f"/sample {k}/{SIDES[side]} path", "line_segments", shown, style, position=shift)
+        # Last, so that the hands still show if the video cannot be read.
+        self._draw_camera(last)
 
     def _draw_hands(
         self,
@@ -158,8 +162,8 @@ class Scene:
             self._nodes["/picture"].on_click(self._clicked)
 
     def _clicked(self, event: viser.SceneNodePointerEvent) -> None:
-        origin = transform_points(invert(self._view), np.array([event.ray_origin]))[0]
-        direction = event.ray_direction @ self._view[:3, :3]
+        origin, direction = self._stand.inv().apply([event.ray_origin, event.ray_direction])
+        origin, direction = (origin - self._view[:3, 3], direction) @ self._view[:3, :3]
         self._on_click(project(self.intrinsics, origin + direction * (self._depth - origin[2]) / direction[2]))
 
     def _picture(self, frame: int) -> Picture:
@@ -177,7 +181,7 @@ class Scene:
         """Add a node when it is first visible, and from then on send only its state."""
         if (node := self._nodes.get(name)) is None:
             if visible:
-                self._nodes[name] = getattr(self._client.scene, f"add_{kind}")(name, **style, **state)
+                self._nodes[name] = getattr(self._client.scene, f"add_{kind}")(f"/world{name}", **style, **state)
             return
         node.visible = visible
         for key, value in state.items() if visible else ():

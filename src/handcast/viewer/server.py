@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from types import TracebackType
@@ -51,6 +52,8 @@ class Viewer:
         self._model, self._frame = SharedModel(model), frame
         # One for each open page.
         self.sessions: dict[int, Session] = {}
+        # A page that is closed while it plays misses a frame, which is no news.
+        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
         with redirect_stdout(io.StringIO()):  # Its banner.
             self._server = _PrivateServer(_HOST, port, "handcast", verbose=False)
         self._server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)

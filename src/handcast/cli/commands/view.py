@@ -1,10 +1,11 @@
-import time
 from pathlib import Path
+from time import sleep
 from typing import Annotated
 
 from tyro.conf import Positional, arg
 
 from handcast.cli.options import Crop, FieldOfView, HandLength, Networks
+from handcast.errors import HandcastError
 from handcast.progress import note
 
 # A video is tracked this many frames past --at.
@@ -32,6 +33,8 @@ def main(
     from handcast.cli.inputs import open_inputs
     from handcast.viewer import Viewer
 
+    if fov is not None and path.is_dir():
+        raise HandcastError("--fov is for one recording, and a data set's episodes have their own; leave it out")
     episodes, frame = open_inputs(path, at, _TRACKED, fov, crop, hand_length, networks)
     if len(episodes[0]) == frame + 1 + _TRACKED:
         note(f"{path}: only the 30 s after --at are shown")
@@ -39,4 +42,4 @@ def main(
         print(viewer.url, flush=True)
         note("open that address in a browser; Ctrl+C stops")
         while True:
-            time.sleep(60)
+            sleep(60)

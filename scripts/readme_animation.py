@@ -1,0 +1,26 @@
+"""Make the README's animation from the demo's first three scenes.
+
+python scripts/readme_animation.py docs/images/demo.gif
+"""
+
+import sys
+
+from PIL import Image, ImageDraw
+
+import handcast
+from handcast.export.overlay import comparison_frames
+from handcast.simulation.episodes import Simulator
+
+if __name__ == "__main__":
+    model, frames = handcast.load(), []
+    for scene in range(3):
+        episode = Simulator(2).episode(scene)
+        prediction, pictures = model.predict(episode[:1], horizon=45), []
+        for picture in list(comparison_frames(prediction, Simulator(2, (384, 672)).episode(scene)))[::3]:
+            pictures.append(canvas := Image.new("RGB", (840, 268)))
+            canvas.paste(Image.fromarray(picture).resize((840, 240), Image.Resampling.LANCZOS))
+            ImageDraw.Draw(canvas).text((420, 254), f'"{episode.text}"', anchor="mm", font_size=16)
+        palette = pictures[-1].quantize(96, Image.Quantize.FASTOCTREE)
+        frames += [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
+    pauses = ([500] + [100] * 14 + [700]) * 3
+    frames[0].save(sys.argv[1], save_all=True, append_images=frames[1:], duration=pauses, loop=0)
