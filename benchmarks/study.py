@@ -86,10 +86,15 @@ def score(folder, tests):
             "With": {"Perplexity": code_use(models["Flow"], data)} | errors(single[0]),
             "Without": {"Perplexity": code_use(unguided, data)} | errors(single[-1]),
         }
+    cued = {
+        "Without": load(folder / "no-objects"),
+        "Read": load(folder / "guided"),
+        "Read and kept clear": models["Flow"],
+    }
+    cued["Read"].network.kept_clear = lambda samples, surface: samples
     for given, inputs in (("no point", ()), ("the point too", ("point",))):
         protocol = replace(PROTOCOLS["object"], inputs=(*PROTOCOLS["object"].inputs, *inputs))
-        pair = {"With": models["Flow"], "Without": load(folder / "no-objects")}
-        tables[f"Object points, {given}"] = object_cues(pair, tests["simulated"], protocol)
+        tables[f"Object points, {given}"] = object_cues(cued, tests["simulated"], protocol)
     return tables
 
 

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 import trimesh
 from factories import full_episode, random_transform, write_egodex
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,6 +12,8 @@ from handcast import HandcastError
 from handcast.evaluation.forecasters import as_shown
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.geometry import transform_points
+from handcast.hands.skeleton import bone_lengths
+from handcast.models.motion.clearance import cleared
 
 PAST = full_episode()[:13]
 BOX = trimesh.creation.box((0.04, 0.06, 0.1)).apply_translation((0.1, 0.1, 0.5))
@@ -81,3 +84,15 @@ def test_the_command_takes_a_cloud_in_either_frame(cli, tiny_run, tiny_model, tm
         options += ["--model", tiny_run, "--horizon", 4, "--out", tmp_path / name[0]]
         assert cli("predict", tmp_path / "in.npz", "--object", tmp_path / name, *options)[0] == 0
         assert_allclose(np.load(tmp_path / name[0] / "motion.npz")["joints"], expected.joints, atol=1e-4)
+
+
+def test_a_hand_is_kept_out_of_the_object_until_it_takes_hold(tiny_model):
+    hand, ball = torch.tensor(PAST.joints[-1]), torch.tensor(trimesh.creation.icosphere(2, 0.04).vertices).float()
+    joints = hand + torch.linspace(0, 1, 30).clamp_max(0.6)[:, None, None, None] * torch.tensor([0.0, 0, 0.1])
+    centre, contacts = joints[-1, 1, 12] + torch.tensor([0, 0, 0.03]), torch.zeros(1, 30, 2, 714)
+    clear = cleared(tiny_model.network.space, joints[None], contacts, ball[None] + centre)[0]
+    assert (joints - centre).norm(dim=-1).min() < 0.031 and (clear - centre).norm(dim=-1).min() > 0.04
+    assert_allclose(bone_lengths(clear.numpy()), bone_lengths(joints.numpy()), atol=1e-5)
+    assert_allclose(clear[:, 0], joints[:, 0], atol=1e-4)
+    carried = cleared(tiny_model.network.space, joints[None], contacts + 1, ball[None] + centre)[0]
+    assert_allclose(carried, joints, atol=1e-4)

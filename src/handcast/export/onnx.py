@@ -77,9 +77,10 @@ def _motion_graph(model: MotionModel, side: int | None) -> onnx.ModelProto:
         camera = given["T_world_camera"][0, -1]
         view: Any = roma.Rigid.from_homogeneous(camera).inverse().to_homogeneous()
         past = Tracks(_moved(view, given["joints"]), given["valid"], view @ given["T_world_camera"])
-        extras = network.extras(_observation(past, given, view))
+        observation = _observation(past, given, view)
         chance = Draws._make([*(given[name] for name in _DRAWS), draws.seed])
-        out = network(Request(past, extras, given["hand"], chance), config.steps)
+        out = network(Request(past, network.extras(observation), given["hand"], chance), config.steps)
+        out = network.kept_clear(out, observation.object_points)
         valid, wrists = out.active.expand(config.horizon, 2), camera[:3, :3] @ out.wrist_rotations[0]
         return _moved(camera, out.joints[0]), valid, out.contacts[0], camera @ out.camera[0], wrists
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from handcast.data import Dataset, Episode, Prediction
 from handcast.data.archives import episode_of, read_arrays
 from handcast.data.dataset import MANIFEST
-from handcast.data.prediction import MOTION_FILE
 from handcast.data.table import is_table, read_table
 from handcast.errors import HandcastError, naming
 from handcast.files import PathLike, require_file

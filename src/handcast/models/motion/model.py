@@ -253,7 +253,7 @@ class MotionModel:
             Request(rows(observation.past), rows(extras), hands, draws), lambda tensor: tensor.to(self.device)
         )
         if self.decoder == "flow":
-            result = self._run(request, steps)
+            result = network.kept_clear(self._run(request, steps), rows(observation.object_points))
         else:
             for_decoder = rows(network.codebook.inputs.read(observation)[0])
             result = network.baseline(request, for_decoder, steps if diffusion else None)

@@ -15,7 +15,8 @@ from handcast.errors import HandcastError
 from handcast.hands.model import HandPose
 from handcast.models import flow
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import HAND_CHOICES, Batch, Observation, Tracks
+from handcast.models.motion.batches import HAND_CHOICES, Batch, Observation, Sparse, Tracks
+from handcast.models.motion.clearance import cleared
 from handcast.models.motion.codebook import Codebook
 from handcast.models.motion.config import MotionConfig
 from handcast.models.motion.diffusion import LatentDiffusion
@@ -119,6 +120,14 @@ class MotionNetwork(nn.Module):
         path = path.where((active | anchor.seen)[:, None, :, None], both)
         samples = self._samples(anchor, decoded, self.flow.heads, hands, path)
         return samples._replace(joints=samples.joints + toward_point(samples.joints, active, request.extras.aim))
+
+    def kept_clear(self, samples: Samples, surface: Sparse | None) -> Samples:
+        """The last step of steering, for the rows that have an object. It is too rare to belong in the fast graph."""
+        if surface is None or not self.config.steer:
+            return samples
+        joints = surface.take(samples.joints)
+        change = cleared(self.space, joints, surface.take(samples.contacts), surface.values) - joints
+        return samples._replace(joints=samples.joints + surface.spread(change) * samples.active[:, None, :, None, None])
 
     def baseline(self, request: Request, extras: Extras, diffusion_steps: int | None = None) -> Samples:
         """LatentAct or, given steps, LatentActDiff. Both end in the codebook's decoder, which reads these `extras`."""
