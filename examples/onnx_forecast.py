@@ -1,6 +1,6 @@
 """Forecast from a photo and a sentence with neither torch nor handcast, as an app would.
 
-pip install numpy onnxruntime opencv-python-headless tokenizers
+pip install numpy onnxruntime opencv-python-headless "tokenizers<1"
 handcast export motion-small --format onnx --out onnx/
 python examples/onnx_forecast.py onnx/ photo.jpg "pick up the mug" --fov 70 --out future.npz
 """

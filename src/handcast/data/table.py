@@ -56,9 +56,11 @@ def read_table(path: Path) -> Episode:
         header, rows = [name.strip().lower() for name in header], [row for row in rows if any(map(str.strip, row))]
         for name in (name for name in (*_NUMBERS, "source", "text") if header.count(name) != 1):
             raise HandcastError(f"it needs one column named {name}; export it again")
+        if not rows:
+            raise HandcastError("it has a header and no frames; export it again")
         # Where commas do not part the cells, a spreadsheet may have made them the decimal mark.
         mark, columns = "." if delimiter == "," else ",", [header.index(name) for name in _NUMBERS]
-        numbers = np.array([[float(row[i].strip().replace(mark, ".") or "nan") for i in columns] for row in rows])
+        numbers = np.array([[_number(row[i], mark, header[i]) for i in columns] for row in rows])
         frames, fps, joints, position, turn, up = np.split(numbers, np.cumsum([1, 1, len(_JOINTS), 3, 4]), 1)
         if (np.diff(frames[:, 0]) != 1).any():
             raise HandcastError("its frames do not count up by one; sort the rows by frame, with none left out")
@@ -74,7 +76,14 @@ def read_table(path: Path) -> Episode:
             text=texts[0],
             fps=fps[0, 0],
             name=path.stem,
-            source=rows[0][header.index("source")].strip(),  # type: ignore[arg-type]
+            source=rows[0][header.index("source")].strip().lower(),  # type: ignore[arg-type]
             up=up[0],
             spans=tuple(Span(run[0] / fps[0, 0], (run[-1] + 1) / fps[0, 0], text) for text, run in runs[1:]),
         )
+
+
+def _number(cell: str, decimal_mark: str, column: str) -> float:
+    try:
+        return float(cell.strip().replace(decimal_mark, ".") or "nan")
+    except ValueError as error:
+        raise HandcastError(f"its column {column} holds {cell[:30]!r}; give plain numbers, such as -0.25") from error

@@ -138,8 +138,9 @@ class Report:
             f"{self.data}, split {self.split}; {' and '.join(self.sources)} hands: {self.windows} windows of "
             f"{self.episodes} episodes. Protocol {protocol.name}: {protocol.observed} frames observed, "
             f"{protocol.horizon} predicted, from {', '.join(protocol.inputs)}. Seed {self.seed}. "
-            "Brackets hold 95% bootstrap intervals over episodes. "
         )
+        if any(row.intervals for row in self.rows or (self.video.rows if self.video else [])):
+            caption += "Brackets hold 95% bootstrap intervals over episodes. "
         motion = Sheet.of(
             self.rows, _MOTION, f"{caption}Millimetres. The true motion's jerk is {cell(self.true_jerk_mm)}."
         )

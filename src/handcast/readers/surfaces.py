@@ -1,6 +1,7 @@
 """An object's surface, from a mesh or a point cloud."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -19,7 +20,7 @@ def read_surface(path: PathLike) -> Float[np.ndarray, "n 3"]:
         raise HandcastError(f"{path} is not a mesh or a point cloud; give a {', '.join(SURFACE_SUFFIXES)} file")
     if path.stat().st_size > _MOST_MEGABYTES * 2**20:
         raise HandcastError(f"{path} is over the limit of {_MOST_MEGABYTES} MiB; thin it out")
-    with parsing(path, "a mesh or a point cloud", EOFError, NotImplementedError, ImportError):
+    with parsing(path, "a mesh or a point cloud", EOFError, NotImplementedError, ImportError, UnboundLocalError):
         points = np.asarray(_points(path), float)
     if points.ndim != 2 or points.shape[1] != 3:
         raise HandcastError(f"{path} holds an array of shape {points.shape}; give n×3 points")
@@ -37,7 +38,7 @@ def _points(path: Path) -> np.ndarray:
     import trimesh
 
     with path.open("rb") as file:
-        parts = trimesh.load_scene(file, path.suffix.lower()[1:], process=False, skip_materials=True).dump()
+        parts: list[Any] = trimesh.load_scene(file, path.suffix.lower()[1:], process=False, skip_materials=True).dump()
     if meshes := [part for part in parts if isinstance(part, trimesh.Trimesh) and part.area > 0]:
         return trimesh.sample.sample_surface(trimesh.util.concatenate(meshes), _SAMPLES, seed=0)[0]
-    return np.concatenate([np.zeros((0, 3)), *(getattr(part, "vertices") for part in parts)])  # noqa: B009
+    return np.concatenate([np.zeros((0, 3)), *(part.vertices for part in parts)])

@@ -93,7 +93,7 @@ class Scene:
                 "/object",
                 "point_cloud",
                 True,
-                {"colors": (200, 200, 200), "point_size": 0.004, "precision": "float32"},
+                {"colors": (200, 200, 200), "point_size": 0.003, "precision": "float32"},
                 points=surface,
             )
         right = unit(recording.T_world_camera[self.now, :3, 0])
