@@ -10,9 +10,10 @@ from handcast.evaluation import evaluate
 from handcast.evaluation.files import report_files, write_report
 from handcast.evaluation.protocols import find_protocol
 from handcast.evaluation.report import Report
-from handcast.evaluation.sheets import Sheet, figure
+from handcast.evaluation.sheets import Sheet, cell, figure
 from handcast.files import PathLike, atomic, atomic_outputs
 from handcast.models import load
+from handcast.models.baselines import BASELINES
 from handcast.models.motion.config import Decoder
 from handcast.models.motion.network import STAGES
 from handcast.training import train
@@ -82,6 +83,8 @@ def reproduce(
             with atomic_outputs(run.parent / protocol, report_files(bool(report.rows)), overwrite=True) as draft:
                 write_report(draft, report)
     sheets = [_summary(plan, reports), *(report.sheets()[-1] for report in reports.values() if report.video)]
+    if len(splits) > 1:
+        sheets.insert(0, _by_split(reports, splits, plan.protocols))
     with atomic(folder / (TABLE if split is None else f"{split}-{TABLE}")) as draft:
         draft.write_text("\n".join(sheet.markdown() for sheet in sheets), "utf-8")
     return sheets
@@ -104,6 +107,19 @@ def for_protocols(recipe: Recipe | WorldRecipe, *names: str) -> Recipe | WorldRe
         goal=0.5 if "goal" in inputs else sampling.goal,
     )
     return replace(recipe, model=replace(recipe.model, horizon=max(p.horizon for p in protocols)), sampling=sampling)
+
+
+def _by_split(reports: dict[str, Report], splits: tuple[str, ...], protocols: tuple[str, ...]) -> Sheet:
+    """The layout of CoherentHand's Table 1."""
+    lines = []
+    for protocol in sorted(protocols, key=lambda name: find_protocol(name).painted_out):
+        for rows in zip(*(reports[f"{split}, {protocol}"].rows for split in splits), strict=True):
+            if rows[0].name not in BASELINES:
+                figures = (f"{cell(row.mpjpe_mm)} / {cell(row.mpjpe_pa_mm)}" for row in rows)
+                lines.append([protocol.partition("-")[2], rows[0].name, *figures])
+    return Sheet(
+        ["Setting", "Model", *splits], lines, "MPJPE / MPJPE-PA in millimetres, by what the split keeps apart."
+    )
 
 
 def _summary(plan: Paper, reports: dict[str, Report]) -> Sheet:

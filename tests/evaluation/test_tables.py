@@ -105,8 +105,10 @@ def test_two_commands_give_coherenthands_table(cli, tmp_path):
     )
     assert code == 0, notes
     table = (tmp_path / "t" / "table.md").read_text()
-    assert table.count("| handcast (latentactdiff) |") == 16
-    assert table.count("| handcast |") == table.count("| handcast (latentact) |") == 16 and "not comparable" in table
+    assert table.count("| handcast (latentactdiff) |") == 4 + 16
+    assert (
+        table.count("| handcast |") == table.count("| handcast (latentact) |") == 4 + 16 and "not comparable" in table
+    )
     assert handcast.load(tmp_path / "t" / "scene").config.horizon == 29
 
 

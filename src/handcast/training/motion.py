@@ -130,7 +130,8 @@ class MotionTask(Task):
             if stage.name == "codebook":
                 codes.append(self.network.true_codes(batch, generator))
         figures = {name: float(np.mean(losses)) for name, losses in values.items()}
-        figures = {"loss": sum(figures.values())} | figures
+        # The diffusion's side losses overfit long before it has learned to denoise, so they do not pick its best.
+        figures = {"loss": figures["latents"] if stage.name == "diffusion" else sum(figures.values())} | figures
         return figures | ({"perplexity": perplexity(torch.cat(codes)).mean().item()} if codes else {})
 
     def checkpoint(self, stage: str) -> Checkpoint:
