@@ -27,6 +27,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need files that cannot be made up: the authors' weights, MANO, and whole public data sets.
 NEEDS_DOWNLOADS = re.compile(r'Zachary18|"mano"|hot3d|dexycb')
 SMALLER = {"--episodes": "4", "--steps": "1"}
+# Four episodes cannot be split four ways. tests/evaluation/test_tables.py runs that command on data that can.
+TOO_FEW = "reproduce coherenthand"
 
 
 def blocks(page):
@@ -94,7 +96,7 @@ def test_a_pages_examples_run(page, workplace, cli):
         if language == "python" and not NEEDS_DOWNLOADS.search(block):
             exec(block, names)
         for line in block.splitlines() if language == "sh" else ():
-            if line.startswith("handcast ") and not NEEDS_DOWNLOADS.search(line):
+            if line.startswith("handcast ") and not NEEDS_DOWNLOADS.search(line) and TOO_FEW not in line:
                 words = shlex.split(line, comments=True)
                 words = [SMALLER.get(before, word) for before, word in pairwise(words)]
                 code, _, notes = cli(*words)
