@@ -15,7 +15,8 @@ from handcast.models.motion.network import STAGES, MotionNetwork
 from handcast.training.feeding import drawn_ahead
 from handcast.training.recipes import RECIPES
 
-PASTS = [full_episode(seed)[:13] for seed in range(3)]
+# Pictures and sentences are read before the graph, in float32, whose rounding does depend on the batch.
+PASTS = [replace(full_episode(seed)[:13], video=None, text="") for seed in range(3)]
 
 
 def test_the_int8_graph_follows_the_network_whatever_the_batch(tiny_run, tiny_model, monkeypatch):
