@@ -58,6 +58,12 @@ def require_unused(path: Path) -> None:
         raise HandcastError(f"{path} already exists; choose another output path or remove it")
 
 
+def require_replaceable(path: Path, overwrite: bool) -> None:
+    """Refuse an output file that exists, unless the user asked for it to be replaced."""
+    if path.exists() and not overwrite:
+        raise HandcastError(f"{path} already exists; choose another --out, or pass --overwrite")
+
+
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, for a file or a folder, that becomes `path` if the block succeeds."""
@@ -84,8 +90,7 @@ def atomic_outputs(folder: PathLike, names: Iterable[str], overwrite: bool = Fal
     if folder.exists() and not folder.is_dir():
         raise HandcastError(f"{folder} is a file; give a folder for the output")
     for target in targets:
-        if target.exists() and not overwrite:
-            raise HandcastError(f"{target} already exists; choose another --out, or pass --overwrite")
+        require_replaceable(target, overwrite)
     draft = folder / f".{secrets.token_hex(4)}.partial"
     with _parents_of(draft):
         draft.mkdir()

@@ -9,7 +9,7 @@ from typing import Any
 
 from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError, naming
-from handcast.files import PathLike, atomic, require_unused
+from handcast.files import PathLike, atomic, require_replaceable, require_unused
 from handcast.progress import note, with_progress
 from handcast.readers import read_all
 
@@ -43,9 +43,9 @@ def export_to(
         raise HandcastError(
             f"{out} names no one format; give one of these as its suffix or --format: {', '.join(FORMATS)}"
         )
-    if out.is_file() and is_file and not overwrite:
-        raise HandcastError(f"{out} already exists; choose another --out, or pass --overwrite")
-    if not (is_file and out.is_file()):
+    if is_file and out.is_file():
+        require_replaceable(out, overwrite)
+    else:
         require_unused(out)
     with atomic(out) as draft:
         if not is_file:

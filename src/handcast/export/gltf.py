@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from handcast.data import Episode
 from handcast.export.rig import Rig, rigs, upright
 from handcast.geometry import rigid
+from handcast.geometry.cameras import vertical_angle
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import BONE_STARTS, JOINT_NAMES, JOINTS, PIVOTS
 from handcast.hands.template import template
@@ -112,7 +113,7 @@ def _add_camera(file: _Document, episode: Episode) -> int:
     poses, lens = episode.T_world_camera, {}
     if (K := episode.intrinsics) is not None:
         height, width = episode.size or 2 * np.abs(K[1::-1, 2]) + 1
-        yfov, aspect = 2 * np.arctan(height / 2 / K[1, 1]), width / K[0, 0] / (height / K[1, 1])
+        yfov, aspect = vertical_angle(K, height), width / K[0, 0] / (height / K[1, 1])
         perspective = {"yfov": yfov, "aspectRatio": aspect, "znear": 0.01, "zfar": 100}
         lens["camera"] = file.add("cameras", type="perspective", perspective=perspective)
     return file.moving_node(poses[:, :3, 3], poses[:, :3, :3] * [1, -1, -1], name="camera", **lens)

@@ -43,6 +43,11 @@ def field_of_view(K: Intrinsics, size: Size) -> float:
     return float(np.degrees(2 * np.arctan(size[1] / 2 / K[0, 0])))
 
 
+def vertical_angle(K: Intrinsics, height: float) -> float:
+    """The vertical field of view, in radians, as 3D formats and viewers take it."""
+    return float(2 * np.arctan(height / 2 / K[1, 1]))
+
+
 def resize_intrinsics(K: Intrinsics, size: Size, new_size: Size) -> Intrinsics:
     """The same camera after its picture is resized."""
     sy, sx = new_size[0] / size[0], new_size[1] / size[1]

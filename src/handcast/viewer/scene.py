@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from handcast.data import Episode, Prediction
 from handcast.export.rig import upright
 from handcast.geometry import invert, project, transform_points, unit, unproject
-from handcast.geometry.cameras import guess_intrinsics
+from handcast.geometry.cameras import guess_intrinsics, vertical_angle
 from handcast.hands.registry import drawable_name, hand_model
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.images import Picture, fit_within
@@ -81,7 +81,7 @@ class Scene:
             camera.position = eye if through_camera else eye - 0.3 * ahead - 0.12 * down + 0.18 * right
             camera.look_at = eye + 0.6 * self._depth * ahead
             camera.up_direction = -down if through_camera else (0, 0, 1)
-            camera.fov = max(1.0, 2.1 * np.arctan(self._size[0] / 2 / self.intrinsics[1, 1]))
+            camera.fov = max(1.0, 1.05 * vertical_angle(self.intrinsics, self._size[0]))
 
     def draw(self, frame: int, samples: int, truth: bool, apart: float) -> None:
         """After `now` the recording is the true future. `apart` sets the samples side by side, in metres."""
@@ -140,7 +140,7 @@ class Scene:
         self._view = view = self.recording.T_world_camera[frame]
         (height, width), K = self._size, self.intrinsics
         wxyz = Rotation.from_matrix(view[:3, :3]).as_quat(scalar_first=True)
-        lens = {"fov": 2 * np.arctan(height / 2 / K[1, 1]), "aspect": width / height, "scale": 0.03, "thickness": 0.001}
+        lens = {"fov": vertical_angle(K, height), "aspect": width / height, "scale": 0.03, "thickness": 0.001}
         self._show(
             "/camera",
             "camera_frustum",

@@ -11,9 +11,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from handcast.models.motion.batches import HAND_CHOICES, Observation
+from handcast.models.motion.batches import HAND_CHOICES, Observation, Tracks
 from handcast.models.motion.config import MotionConfig
-from handcast.models.motion.inputs import InputEncoder, Tokens
+from handcast.models.motion.inputs import Extras, InputEncoder, Tokens
 from handcast.models.motion.layers import decoder_layer, encoder_layer, frame_positions, mlp
 from handcast.models.motion.trajectory import Anchor
 
@@ -48,8 +48,12 @@ class Indexer(nn.Module):
         self.register_buffer("choices", torch.tensor(list(HAND_CHOICES.values())), persistent=False)
 
     def context(self, observation: Observation, anchor: Anchor) -> Tokens:
-        tokens, reading = self.inputs(observation, anchor)
-        return Tokens(self.encoder(tokens), reading)
+        extras, reading = self.inputs.read(observation)
+        return Tokens(self.encode(observation.past, extras, anchor), reading)
+
+    def encode(self, past: Tracks, extras: Extras, anchor: Anchor) -> Float[Tensor, "batch 9 width"]:
+        """The context, from inputs that have been read already."""
+        return self.encoder(self.inputs.tokens(past, extras, anchor))
 
     def hand_logits(self, context: Tensor) -> Float[Tensor, "batch 3"]:
         """Over `HAND_CHOICES`."""

@@ -144,7 +144,7 @@ class MotionNetwork(nn.Module):
     def _index(self, request: Request, anchor: Anchor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The context, the choice of hands, the palms' path and the latents."""
         indexer, draws = self.indexer, request.draws
-        context = indexer.encoder(indexer.inputs.tokens(request.past, request.extras, anchor))
+        context = indexer.encode(request.past, request.extras, anchor)
         hands = _choose_hands(indexer.hand_logits(context), request)
         plans = indexer.plans(context, hands)
         path = plans.paths[torch.arange(hands.shape[0], device=hands.device), _choose_plans(plans.logits, draws)]

@@ -65,9 +65,9 @@ def flow_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator
 def object_losses(network: MotionNetwork, batch: Batch, generator: torch.Generator) -> Losses:
     """Those of the indexer and of the flow decoder, which reach the object's reader through the frozen networks."""
     anchor, target = _prepare(network, batch)
-    indexer, extras = network.indexer, network.extras(batch.observation)
+    extras = network.extras(batch.observation)
     given = network, batch, generator, anchor, target
-    context = indexer.encoder(indexer.inputs.tokens(batch.observation.past, extras, anchor))
+    context = network.indexer.encode(batch.observation.past, extras, anchor)
     losses = _indexing_losses(*given, context) | _decoding_losses(*given, context)
     if batch.point:
         aim = extras.aim[batch.point.present]
