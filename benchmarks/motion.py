@@ -13,6 +13,7 @@ import torch
 import handcast
 from handcast.evaluation import metrics
 from handcast.evaluation.protocols import PROTOCOLS
+from handcast.evaluation.sheets import cell
 from handcast.hands.builtin import LIMITS
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS
@@ -27,9 +28,12 @@ FIRST_PICTURE = replace(PROTOCOLS["photo"], horizon=29)
 def table_row(model, name, data, protocol):
     report = handcast.evaluate(model, data, protocol)
     row, still, _ = report.rows
+    gap = row.differences[still.name]["average_mm"]
     print(
-        f"{name}, {report.protocol.name}, {report.windows} windows: {row.average_mm:.1f} mm at K=1, "
-        f"{row.best_average_mm:.1f} at best of 5, hold still {still.average_mm:.1f}; "
+        f"{name}, {report.protocol.name}, {report.windows_with_observed_hands} windows: "
+        f"{row.average_mm:.1f} mm at K=1, {row.best_average_mm:.1f} at best of 5, hold still {still.average_mm:.1f}, "
+        f"paired {gap.mean:+.1f} ({gap.low:+.1f} to {gap.high:+.1f}); unseen hands in "
+        f"{report.windows_with_unseen_hands} windows, {cell(row.unseen_average_mm)} mm; "
         f"jerk {row.jerk_mm:.2f} against {report.true_jerk_mm:.2f}; contact F1 {row.contact_f1}",
         flush=True,
     )
@@ -100,8 +104,8 @@ def shuffled_inputs(model, data, protocol):
 
     def error(pasts, **options):
         predictions = model.predict(pasts, horizon=protocol.horizon, **options)
-        futures = zip(predictions, (window.future for window in windows), strict=True)
-        return 1000 * np.mean([metrics.average_distance(p.joints[0], f.joints, f.valid) for p, f in futures])
+        futures = zip(predictions, windows, strict=True)
+        return 1000 * np.nanmean([metrics.average_distance(p.joints[0], w.future.joints, w.scored) for p, w in futures])
 
     pasts = [window.past for window in windows]
     errors = {

@@ -6,7 +6,11 @@ python examples/onnx_forecast.py onnx/ photo.jpg "pick up the mug" --fov 70 --ou
 """
 
 import argparse
+import os
 from pathlib import Path
+
+# ONNX Runtime reports on its use, under a lasting device id, unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import cv2
 import numpy as np
@@ -15,6 +19,7 @@ from tokenizers import Tokenizer
 
 
 def session(path):
+    onnxruntime.disable_telemetry_events()  # On Windows some builds ignore the variable.
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # It would remark on every input that has a default.
     return onnxruntime.InferenceSession(path, options)

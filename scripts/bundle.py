@@ -20,4 +20,6 @@ if __name__ == "__main__":
     model = handcast.load(run, device="cpu")
     network = model.weights.network(filming=True) if name.startswith("world") else model.network
     network.notice = NOTICES[name]
-    network.checkpoint(half=True).write(BUNDLED / f"{name}.safetensors")
+    checkpoint = network.checkpoint(half=True)
+    checkpoint.facts.update(model.learned_from.facts())
+    checkpoint.write(BUNDLED / f"{name}.safetensors")

@@ -1,11 +1,13 @@
 """Made-up inputs for tests."""
 
 import json
+import os
 import pickle
 from collections import defaultdict
 
 import h5py
 import numpy as np
+import pytest
 import torch
 from hypothesis import strategies
 from scipy.spatial.transform import Rotation
@@ -18,6 +20,11 @@ from handcast.hands.template import template
 from handcast.media.video import write_video
 
 seeds = strategies.integers(0, 2**32 - 1)
+
+
+def unavailable(why):
+    """For what has to be downloaded. CI has a network, so there a skip would hide a fault."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
 
 
 def random_transform(rng, *batch):
@@ -101,7 +108,7 @@ def word_tokenizer(special=(), end=None, **options):
     core.add_special_tokens(list(special))
     if end:
         core.post_processor = processors.TemplateProcessing(f"$A {end}", special_tokens=[(end, words.index(end))])
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", **options)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", unk_token="[UNK]", **options)
 
 
 def write_holoassist(folder, name="R1-Cam", frames=60, video_fps=None, extra_columns=0, newline="\n"):
@@ -147,8 +154,8 @@ def write_holoassist(folder, name="R1-Cam", frames=60, video_fps=None, extra_col
     return episode
 
 
-def write_latentact(folder, files=2, clips=6, frames=34):
-    """Its `downloads` folder. Returns the clips' episodes."""
+def write_latentact(folder, files=2, clips=6, frames=34, hololens=False):
+    """Its `downloads` folder. Returns the clips' episodes. With `hololens`, the camera's motion is in those axes."""
     made = []
     for file in range(files):
         lists, features = defaultdict(list), [{}, {}]
@@ -156,8 +163,13 @@ def write_latentact(folder, files=2, clips=6, frames=34):
             made.append(episode := full_episode(seed, frames))
             rng, to_camera = np.random.default_rng(seed), np.linalg.inv(episode.T_world_camera)
             tips = transform_points(to_camera, episode.joints[:, 1, 4::4])
+            joints = episode.joints[:, 1:]
+            if hololens:  # Forward, left and up are our z, −x and −y.
+                axes = np.eye(4)[:, [2, 0, 1, 3]] * [1, -1, -1, 1]
+                joints, to_camera = transform_points(to_camera[:, None], joints), axes.T @ to_camera @ axes
+                joints = transform_points(np.linalg.inv(to_camera)[:, None], joints)
             clip = {
-                "joints_ref": episode.joints[:, 1:],
+                "joints_ref": joints,
                 "rel_c2c": to_camera,
                 "thetas": rng.normal(size=(frames, 16, 3)),
                 "betas": rng.normal(size=(frames, 10)),

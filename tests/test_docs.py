@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from factories import full_episode, numbered_frames, write_egodex
+from factories import full_episode, numbered_frames, unavailable, write_egodex
 from PIL import Image
 
 import handcast
@@ -60,7 +60,7 @@ def workplace(files, tmp_path, monkeypatch):
     try:
         network_files()
     except handcast.HandcastError as error:
-        pytest.skip(str(error))
+        unavailable(str(error))
 
     def tracked(footage, *_):
         """The real tracker would find no hands in these pictures."""

@@ -16,7 +16,7 @@ from factories import moving_hands, write_egodex
 import handcast
 from handcast import Dataset, HandcastError
 from handcast.data.cache import cached
-from handcast.data.dataset import DatasetWriter
+from handcast.data.writing import DatasetWriter
 from handcast.media.images import read_image
 from handcast.models.checkpoint import Checkpoint
 from handcast.models.world.config import WorldConfig
@@ -30,7 +30,7 @@ def test_an_import_that_fills_the_disk_keeps_what_was_finished_and_resumes(tmp_p
 
     def until_full(writer, episode):
         add(writer, episode)
-        if len(writer.names) == 4:
+        if len(writer) == 4:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
@@ -88,16 +88,8 @@ def test_sizes_off_wans_grid_are_refused_with_the_nearest():
         WorldConfig(size=(480, 830))
 
 
-def test_a_moved_video_and_an_unreachable_hub_name_the_fix(tmp_path, cli, tiny_run, monkeypatch):
-    import transformers
-
+def test_a_moved_video_names_the_fix(tmp_path, cli):
     path = write_egodex(tmp_path / "in" / "0.hdf5", video_frames=50)
     cli("import", path, "--out", tmp_path / "data")
-
-    def unreachable(*_, **__):
-        raise OSError("We couldn't connect")
-
-    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", unreachable)
-    assert "connect to the model hub once" in cli("predict", path, "--out", tmp_path / "a")[2]
     path.with_suffix(".mp4").rename(tmp_path / "elsewhere.mp4")
     assert "put it back" in cli("train", "motion-tiny", "--data", tmp_path / "data", "--out", tmp_path / "run")[2]

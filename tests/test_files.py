@@ -1,7 +1,8 @@
 import pytest
 
 from handcast import HandcastError
-from handcast.files import atomic, atomic_outputs, find_files
+from handcast.data.finding import find_videos
+from handcast.files import atomic, atomic_outputs
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
@@ -33,4 +34,4 @@ def test_finding_files_ignores_letter_case_and_hidden_files(tmp_path):
     for name in ["b.MP4", "._b.mp4", "a/c.mp4", ".trash/d.mp4", "e.txt"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert find_files(tmp_path, [".mp4"]) == [tmp_path / "a/c.mp4", tmp_path / "b.MP4"]
+    assert find_videos(tmp_path) == [tmp_path / "a/c.mp4", tmp_path / "b.MP4"]

@@ -8,7 +8,7 @@ import handcast
 LAYERS = [
     {"errors"},
     {"files", "limits", "parallel", "progress"},
-    {"pickles"},
+    {"downloads", "pickles", "tables"},
     {"geometry"},
     {"hands", "media"},
     {"data"},

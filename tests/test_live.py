@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import handcast
 from handcast import HandcastError
 from handcast.media.video import VideoFile
+from handcast.progress import Notes
 
 EPISODE = full_episode(1, 60)
 
@@ -58,3 +59,39 @@ def test_live_hands_are_the_trackers_causal_ones_and_nothing_piles_up(real_data,
     example = Path(__file__).parent.parent / "examples" / "live.py"
     printed = subprocess.check_output([sys.executable, example, path, "--fov", "98", "--model", tiny_run], text=True)
     assert printed.count("\n") == len(tracked) and "wrist" in printed
+
+
+def test_frames_are_placed_by_their_times(tiny_model):
+    def forecast(frames, timed=True):
+        live = handcast.Live(tiny_model)
+        for i in frames:
+            future = live.push_joints(
+                straight.joints[i], None, straight.T_world_camera[i], time=1.8e9 + i / 30 if timed else None
+            )
+        return future.joints
+
+    steps = np.arange(40.0)[:, None, None, None]
+    straight = replace(EPISODE[:40], joints=EPISODE.joints[0] + steps * [0.003, 0, 0], video=None, text="")
+    uneven = [*range(0, 30, 2), 30, 35, 39]
+    assert_allclose(forecast(uneven), tiny_model.predict(straight).joints, atol=1e-4)
+    assert np.abs(forecast(uneven, timed=False) - forecast(uneven)).max() > 1e-3
+    # After a long stall there is one frame of hands, and no burst of speed.
+    stalled = replace(straight, valid=np.tile(np.arange(40)[:, None] == 39, 2))
+    assert_allclose(forecast([*range(20), 39]), tiny_model.predict(stalled).joints, atol=1e-4)
+    with pytest.raises(HandcastError, match="runs forward"):
+        forecast([3, 3])
+
+
+def test_a_lost_hand_starts_where_it_was_last_seen_and_that_is_said(tiny_model, capsys):
+    def lost_for(frames):
+        return replace(EPISODE, valid=np.tile(np.arange(60)[:, None] < 60 - frames, 2), video=None)
+
+    tiny_model.notes = Notes()
+    future = tiny_model.predict(lost_for(20), hand="both")
+    assert np.linalg.norm(future.joints[0, 0] - EPISODE.joints[39], axis=-1).mean() < 0.02
+    assert "last seen 0.67 s before the last frame, and starts from there" in capsys.readouterr().err
+    assert any("places them itself" in caveat for caveat in tiny_model.caveats(lost_for(45)))
+    live = handcast.Live(tiny_model, EPISODE.text, hand="both")
+    for joints, valid, camera in zip(EPISODE.joints, lost_for(20).valid, EPISODE.T_world_camera, strict=True):
+        latest = live.push_joints(joints, valid, camera)
+    assert_allclose(latest.joints, future.joints, atol=1e-4)

@@ -1,5 +1,6 @@
 """Forecast what hands do next."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,7 @@ if TYPE_CHECKING:
     from handcast.data import Dataset as Dataset
     from handcast.data import Episode as Episode
     from handcast.data import Prediction as Prediction
+    from handcast.data.relinking import relink as relink
     from handcast.errors import HandcastError as HandcastError
     from handcast.evaluation import evaluate as evaluate
     from handcast.export import export_to as export_to
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
     from handcast.tracking import track as track
     from handcast.training import train as train
     from handcast.viewer import Viewer as Viewer
+
+# ONNX Runtime, and the model hub's client and its downloader, report on their use unless these are set as they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Names load on first use, so that `handcast --help` and reading a file never wait for torch.
 _HOMES = {
@@ -33,6 +39,7 @@ _HOMES = {
     "load": "models",
     "read": "readers",
     "read_surface": "readers.surfaces",
+    "relink": "data.relinking",
     "simulate": "simulation",
     "track": "tracking",
     "train": "training",

@@ -38,6 +38,12 @@ def parsing(subject: object, expected: str, *also: type[Exception]) -> Iterator[
         ) from error
 
 
+def failure(subject: object, error: Exception) -> str:
+    """One line on why a file was skipped, even for a cause that nobody foresaw."""
+    text = str(error) if isinstance(error, HandcastError | OSError) else f"{type(error).__name__}: {error}"
+    return text if str(subject) in text else f"{subject}: {text}"
+
+
 def check_version(subject: object, found: object, supported: int) -> None:
     """Refuse a file whose format version this release does not know."""
     if not isinstance(found, int) or not 1 <= found <= supported:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
-from math import ceil
+from math import inf, isfinite
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,14 +11,17 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from handcast.data import Episode, Prediction
+from handcast.data.clock import resampled
+from handcast.data.viewpoint import viewpoint_caveats
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.geometry import intrinsics_from_fov, resize_intrinsics, rigid
 from handcast.geometry.cameras import Size, check_intrinsics
+from handcast.geometry.transforms import fit_rotation
 from handcast.media.images import Picture, as_picture, fit_within, resize
 from handcast.models.loading import load_motion
 from handcast.models.motion.batches import View
-from handcast.models.motion.model import MotionModel
+from handcast.models.motion.model import REMEMBERED, MotionModel
 from handcast.models.requests import last_observed
 from handcast.parallel import torch_threads
 from handcast.tracking.causal import LiveTracker
@@ -27,10 +30,14 @@ from handcast.tracking.tracker import WORKING_SIDE, checked_hand_length
 if TYPE_CHECKING:
     from handcast.tracking.detector import HandDetector
 
+# Seconds between two frames, up to which a hand is taken to have moved straight.
+_LONGEST_BRIDGE = 0.21
+
 
 class Live:
-    """Takes one frame at a time, evenly spaced at `fps`, and returns a fresh forecast for each.
+    """Takes one frame at a time, and returns a fresh forecast for each.
 
+    Give each frame's `time` of capture, in seconds on any clock. Without it, frames are 1 / `fps` apart.
     A forecast's `observed` holds that frame's hands. `text` and `point` may be changed between frames.
 
     Args:
@@ -60,29 +67,31 @@ class Live:
         dtype = None if torch.cuda.is_available() else torch.int8
         self.model = model if isinstance(model, MotionModel) else load_motion(model, dtype=dtype)
         self.text, self.point = text, point
-        self._fps, self._fov, self._look_every, self._options = fps, fov, look_every * fps, options
+        self._fps, self._fov, self._look_every, self._options = fps, fov, look_every, options
         self._K = None if intrinsics is None else check_intrinsics(np.asarray(intrinsics, float))
         self._length, self._detector = checked_hand_length(hand_length), detector
-        config = self.model.config
-        self._recent: deque[tuple[ndarray, ...]] = deque(maxlen=ceil((config.history - 1) * fps / config.fps) + 1)
+        # Each frame's time and hands, back to just before the history; and the last pose of each hand, with its time.
+        self._recent: deque[tuple[float, ndarray, ndarray, ndarray]] = deque()
+        self._last_seen: dict[int, tuple[float, ndarray]] = {}
         self._size: Size | None = None
         self._tracker: LiveTracker | None = None
-        # The last picture that was read, that camera's rotation, and the frames since.
-        self._look: tuple[View, ndarray] | None = None
-        self._age = 0
+        # The last picture that was read, that camera's rotation, and its time.
+        self._look: tuple[View, ndarray, float] | None = None
+        self._stalls = 0
 
-    def push_picture(self, picture: Picture) -> Prediction:
+    def push_picture(self, picture: Picture, time: float | None = None) -> Prediction:
         """Track the hands in an RGB picture, and forecast. The world is the first picture's camera."""
-        picture = as_picture(picture)
+        picture, (time, elapsed) = as_picture(picture), self._timed(time)
         K, size = self._camera_of(picture), fit_within(picture.shape[:2], WORKING_SIDE)
         if self._tracker is None:
             from handcast.tracking.mediapipe import MediaPipeDetector
 
             detector = self._detector or MediaPipeDetector(threads=2)
             self._tracker = LiveTracker(detector, resize_intrinsics(K, picture.shape[:2], size), size, self._length)
-        (joints, valid), rotation = self._tracker.step(resize(picture, size))
+        (joints, valid), rotation = self._tracker.step(resize(picture, size), elapsed * self._fps)
         facts: dict[str, Any] = {"source": "model-labelled", "camera_translation_known": False}
-        return self._forecast(Episode(joints[None], valid[None], rigid(rotation, np.zeros(3))[None], **facts), picture)
+        now = Episode(joints[None], valid[None], rigid(rotation, np.zeros(3))[None], **facts)
+        return self._forecast(now, picture, time)
 
     def push_joints(
         self,
@@ -90,37 +99,73 @@ class Live:
         valid: ArrayLike | None = None,
         T_world_camera: ArrayLike | None = None,
         picture: Picture | None = None,
+        time: float | None = None,
     ) -> Prediction:
         """Forecast from a headset's own 2×21×3 joints, in metres in its world."""
         fields: list[Any] = [None if x is None else np.array(x)[None] for x in (joints, valid, T_world_camera)]
-        return self._forecast(Episode(*fields), None if picture is None else as_picture(picture))
+        return self._forecast(Episode(*fields), None if picture is None else as_picture(picture), self._timed(time)[0])
+
+    def _timed(self, time: float | None) -> tuple[float, float]:
+        """A frame's time, and the seconds since the last."""
+        before = self._recent[-1][0] if self._recent else None
+        time = float(time) if time is not None else 0.0 if before is None else before + 1 / self._fps
+        if not isfinite(time) or (before is not None and time <= before):
+            raise HandcastError(f"time is {time}, and was {before} before; give seconds on a clock that runs forward")
+        elapsed = 1 / self._fps if before is None else time - before
+        self._stalls = self._stalls + 1 if elapsed > max(1, 2 / self._fps) else 0
+        if self._stalls == 3:
+            self.model.notes("frames come over a second apart, so no motion is seen; check that time is in seconds")
+        return time, elapsed
 
     def _camera_of(self, picture: Picture) -> ndarray:
-        self._size = self._size or picture.shape[:2]
-        if picture.shape[:2] != self._size:
-            raise HandcastError(f"the picture is {picture.shape[:2]}, and the first was {self._size}; start a new Live")
+        size = self._size or picture.shape[:2]
+        if picture.shape[:2] != size:
+            raise HandcastError(f"the picture is {picture.shape[:2]}, and the first was {size}; start a new Live")
         if self._K is None:
             if self._fov is None:
                 raise HandcastError("pictures need their camera; give Live a fov or intrinsics")
-            self._K = intrinsics_from_fov(self._fov, self._size)
+            self._K = intrinsics_from_fov(self._fov, size)
+        if self._size is None:
+            self._K, self._size = check_intrinsics(self._K, size), size
         return self._K
 
-    def _forecast(self, now: Episode, picture: Picture | None) -> Prediction:
+    def _forecast(self, now: Episode, picture: Picture | None, time: float) -> Prediction:
         model, rotation = self.model, now.T_world_camera[0, :3, :3]
-        self._age += 1
-        if picture is not None and model.config.seen.image_width and (not self._look or self._age >= self._look_every):
-            self._look, self._age = (model.view(picture, self._camera_of(picture)), rotation), 0
-        self._recent.append((now.joints[0], now.valid[0], now.T_world_camera[0]))
-        joints, valid, cameras = map(np.array, zip(*self._recent, strict=True))
-        past = replace(
-            now, joints=joints, valid=valid, T_world_camera=cameras, fps=self._fps, intrinsics=self._K, _checked=True
-        )
+        # Half a frame's grace keeps a rounded time from putting a look off to the next frame.
+        age = time - self._look[2] + 0.5 / self._fps if self._look else inf
+        if picture is not None and model.config.seen.image_width and age >= self._look_every:
+            self._look, age = (model.view(picture, self._camera_of(picture)), rotation, time), 0
+        past = self._past(now, time)
         query = model.query(past, self.text, self.point)
+        model.notes(*model.unread(self.text), *viewpoint_caveats(past))
+        if not now.valid.any():
+            model.notes("a frame has no hands; until they return, forecasts start from their last pose or make them up")
         # A picture that is no longer being renewed says nothing of the present.
-        if self._look and self._age <= 2 * self._look_every:
-            view, then = self._look
+        if self._look and age <= 2 * self._look_every + 1 / self._fps:
+            view, then, _ = self._look
             # Its patches are placed where the camera of this moment would see them.
             query = replace(query, image=view._replace(intrinsics=view.intrinsics @ then.T @ rotation))
         # One forecast is too little work to share, and idle threads would spin against the tracker's.
         with torch_threads(1):
             return model.answer([query], [last_observed(past, self.text)], **self._options)[0]
+
+    def _past(self, now: Episode, time: float) -> Episode:
+        """The history on the model's clock. A stall leaves a gap in the hands, and the camera glides across it."""
+        config, recent = self.model.config, self._recent
+        recent.append((time, now.joints[0], now.valid[0], now.T_world_camera[0]))
+        while len(recent) > 1 and recent[1][0] <= time - self.model.span + 1e-6:
+            recent.popleft()
+        self._last_seen |= {int(side): (time, now.joints[0, side]) for side in np.flatnonzero(now.valid[0])}
+        times, joints, valid, cameras = map(np.array, zip(*recent, strict=True))
+        times, clock = times - time, np.arange(1 - config.history, 1) / config.fps
+        near, gap = 0.25 / max(self._fps, config.fps), max(_LONGEST_BRIDGE, 1.5 / self._fps)
+        sides = [resampled(times, joints[:, side], valid[:, side], clock, near, gap) for side in (0, 1)]
+        joints, valid = (np.stack(values, 1) for values in zip(*sides, strict=True))
+        for side, (then, pose) in () if valid.any() else self._last_seen.items():
+            joints[0, side], valid[0, side] = pose, time - then <= REMEMBERED
+        cameras = resampled(times, cameras, np.ones(len(times), bool), clock, inf, inf)[0]
+        cameras = rigid(fit_rotation(np.eye(3), cameras[:, :3, :3].mT), cameras[:, :3, 3])
+        joints, cameras = (x.astype(np.float32) for x in (joints * valid[..., None, None], cameras))
+        return replace(
+            now, joints=joints, valid=valid, T_world_camera=cameras, fps=config.fps, intrinsics=self._K, _checked=True
+        )

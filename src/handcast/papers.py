@@ -7,7 +7,7 @@ from typing import Any
 from handcast.data import Dataset
 from handcast.errors import HandcastError
 from handcast.evaluation import evaluate
-from handcast.evaluation.files import report_files, write_report
+from handcast.evaluation.files import REPORT_FILES, report_files, write_report
 from handcast.evaluation.protocols import find_protocol
 from handcast.evaluation.report import Report
 from handcast.evaluation.sheets import Sheet, cell, figure
@@ -69,7 +69,10 @@ def reproduce(
     recipe = recipe if steps is None else recipe.with_steps(steps)
     if isinstance(recipe, Recipe):
         recipe = recipe.with_stages((*STAGES, *["diffusion"] * ("latentactdiff" in plan.decoders)))
-    runs = {name: train(recipe, dataset, folder / name, seed=seed, split=name, resume=True) for name in splits}
+    runs = {
+        name: train(recipe, dataset, folder / name, seed=seed, split=name, resume=True, as_published=True)
+        for name in splits
+    }
     if not new_accelerator().is_main_process:
         return []
 
@@ -80,7 +83,7 @@ def reproduce(
             model.name = "handcast"
         for protocol in plan.protocols:
             reports[f"{name}, {protocol}"] = report = evaluate(models, dataset, protocol, split=name, **video_options)
-            with atomic_outputs(run.parent / protocol, report_files(bool(report.rows)), overwrite=True) as draft:
+            with atomic_outputs(run.parent / protocol, report_files(bool(report.rows)), True, REPORT_FILES) as draft:
                 write_report(draft, report)
     sheets = [_summary(plan, reports), *(report.sheets()[-1] for report in reports.values() if report.video)]
     if len(splits) > 1:

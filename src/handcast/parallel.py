@@ -4,8 +4,9 @@ import os
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import TypeVar
 
@@ -18,33 +19,46 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R]:
+def in_parallel(
+    function: Callable[[T], R], items: Iterable[T], workers: int | None = None, died: Callable[[T], R] | None = None
+) -> Generator[R]:
     """`map`, in order, on one process a core unless `workers` says. It runs a bounded way ahead.
 
+    `died` gives the result of an item that kills its process; without it, that is an error.
     A caller that may fail must close it, or work is still being handed out as Python exits.
     """
     workers = cpu_count() if workers is None else workers
     if workers < 1:
         raise HandcastError(f"workers is {workers}; give 1 or more")
-    remaining = iter(items)
-    try:
-        while group := list(islice(remaining, 32 * workers)):
-            pool = Parallel(
-                workers if len(group) > 1 else 1,
-                return_as="generator",
-                idle_worker_timeout=30,
-                initializer=_end_with,
-                initargs=(os.getpid(),),
-            )
-            results = pool(map(delayed(function), group))
-            try:
-                for result in results:  # noqa: UP028
+    remaining, group, crashed = iter(items), deque[T](), False
+    while group or (group := deque(islice(remaining, 32 * workers))):
+        try:
+            with closing(_mapped(function, list(group), workers if len(group) > 1 or crashed else 1)) as results:
+                for result in results:
+                    group.popleft()
                     yield result
-            finally:
-                with warnings.catch_warnings(action="ignore"):  # It would scold a caller that stopped early.
-                    results.close()
-    except BrokenProcessPool as error:
-        raise HandcastError("a worker process died, perhaps for lack of memory; try fewer --workers") from error
+        except BrokenProcessPool as error:
+            if died is None:
+                raise HandcastError("a worker process died, perhaps for lack of memory; try fewer --workers") from error
+            # Any of those in progress may be to blame, so the first runs alone.
+            suspect, crashed = group.popleft(), True
+            try:
+                yield from _mapped(function, [suspect], workers)
+            except BrokenProcessPool:
+                yield died(suspect)
+
+
+def _mapped(function: Callable[[T], R], items: list[T], workers: int) -> Generator[R]:
+    pool = Parallel(
+        workers, return_as="generator", idle_worker_timeout=30, initializer=_end_with, initargs=(os.getpid(),)
+    )
+    results = pool(map(delayed(function), items))
+    try:
+        for result in results:  # noqa: UP028
+            yield result
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # It would scold a caller that stopped early.
+            results.close()
 
 
 def _end_with(parent: int) -> None:

@@ -1,15 +1,24 @@
 """Progress bars and notes for people, on standard error."""
 
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
 from multiprocessing import parent_process
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    MofNCompleteColumn,
+    Progress,
+    ProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 T = TypeVar("T")
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES, _MOST_NOTES = 30, 12
 
 # Markup is off because file names and captions pass through here.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -25,12 +34,25 @@ def note(message: str) -> None:
     console.print(printable(message))
 
 
-def progress_bar() -> Progress:
+class Notes:
+    """Says each thing once, and only the first few: a batch or a stream would say them over and over."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __call__(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self._said and len(self._said) < _MOST_NOTES:
+                self._said.add(message)
+                note(message + " (further such notes are left out)" * (len(self._said) == _MOST_NOTES))
+
+
+def progress_bar(count: ProgressColumn | None = None) -> Progress:
     """A bar that shows on a terminal, and stays out of logs."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
-        MofNCompleteColumn(),
+        count or MofNCompleteColumn(),
         TimeRemainingColumn(),
         console=console,
         transient=True,
@@ -51,3 +73,22 @@ def with_progress(items: Iterable[T], description: str, total: int | None = None
                 note(f"{description} {done}/{total}")
                 noted = time.monotonic()
             yield item
+
+
+@contextmanager
+def download_progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function of the bytes so far and in all, which it shows as a bar or as a line now and then."""
+    note(f"downloading {what}")
+    noted, shown = time.monotonic(), 0
+    with progress_bar(DownloadColumn()) as bar:
+        line = bar.add_task("downloading", total=None)
+
+        def show(done: int, total: int) -> None:
+            nonlocal noted, shown
+            bar.update(line, completed=done, total=total or None)
+            # Where there is no bar: as the first bytes come, and then every few seconds.
+            if not console.is_terminal and (time.monotonic() - noted > 10 or (done > 10**6 and not shown)):
+                note(f"{done / 1e6:.0f} of {total / 1e6:.0f} MB" if total else "waiting for an answer")
+                noted, shown = time.monotonic(), done
+
+        yield show

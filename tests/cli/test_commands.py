@@ -28,7 +28,8 @@ def test_predict_writes_the_apis_motion_and_draws_it(cli, recording, tiny_run, t
     assert (np.ptp(overlay[30], axis=-1) > 40).mean() > 0.01  # Coloured hands over grey frames.
 
     assert cli("predict", recording, "--model", tiny_run, "--out", out)[0] == 1
-    assert cli("predict", out / "motion.npz", "--model", tiny_run, "--out", out, "--overwrite")[0] == 0
+    assert cli("predict", recording, "--model", tiny_run, "--out", out, "--overwrite")[0] == 0
+    assert cli("predict", out / "motion.npz", "--model", tiny_run, "--out", tmp_path / "onward")[0] == 0
 
 
 def test_a_point_without_depth_is_a_stated_guess(cli, recording, tiny_run, tiny_model, tmp_path):
@@ -77,7 +78,7 @@ def test_inspect_keeps_text_as_text(cli, tmp_path):
 
 def test_train_then_evaluate(cli, dataset, tmp_path):
     assert cli("train", "motion-tiny", "--data", dataset.path, "--out", tmp_path / "run", "--steps", 2)[0] == 0
-    options = ["evaluate", tmp_path / "run", "--data", dataset.path, "--seed", 3, "--steps", 2]
+    options = ["evaluate", tmp_path / "run", "--data", dataset.path, "--seed", 3, "--steps", 2, "--include-trained"]
     report = json.loads(cli(*options, "--json", "--decoder", "flow", "latentact")[1])
     assert [row["name"] for row in report["rows"]][2:] == ["hold still", "constant velocity"]
     assert (report["protocol"]["name"], report["split"], report["seed"]) == ("history", "made-up", 3)

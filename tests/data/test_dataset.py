@@ -9,7 +9,7 @@ from hypothesis import given, strategies
 
 from handcast import Dataset, Episode, HandcastError
 from handcast.data.cache import cached
-from handcast.data.dataset import DatasetWriter
+from handcast.data.writing import DatasetWriter
 from handcast.media.video import write_video
 
 
@@ -68,7 +68,7 @@ def test_a_writer_resumes_from_its_last_commit(tmp_path):
     with pytest.raises(HandcastError, match="other input or options"):
         DatasetWriter(tmp_path / "d", {"fov": 60})
     with DatasetWriter(tmp_path / "d", {"fov": 90}) as writer:
-        assert writer.names == ["a"]
+        assert [episode.name for episode in writer.earlier] == ["a"]
         with pytest.raises(HandcastError, match="another process"):
             DatasetWriter(tmp_path / "d", {"fov": 90})
         writer.add(take("b"))

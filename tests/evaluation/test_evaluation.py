@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from factories import moving_hands, random_transform, seeds
+from factories import full_episode, moving_hands, random_transform, seeds
 from hypothesis import given
 from scipy.spatial import procrustes
 from scipy.spatial.distance import dice, pdist
@@ -96,14 +96,14 @@ def test_the_baselines_on_straight_motion(tmp_path):
 
 @pytest.mark.parametrize("protocol", ["history", "context", "photo", "forecasting", "interpolation", "handworld"])
 def test_every_protocol_scores_a_model(tiny_model, dataset, protocol):
-    row = handcast.evaluate(tiny_model, dataset, protocol, samples=3).rows[0]
+    row = handcast.evaluate(tiny_model, dataset, protocol, samples=3, include_trained=True).rows[0]
     assert 0 < row.best_average_mm <= row.average_mm and row.diversity_mm > 0
     assert 0 <= row.contact_f1 <= 1 and len(row.perplexity) == 2
 
 
 def test_short_episodes_get_a_message(tiny_model, dataset, tmp_path):
     with pytest.raises(handcast.HandcastError, match="43 frames"):
-        handcast.evaluate(tiny_model, Dataset.write(tmp_path / "d", [dataset[0][:42]]))
+        handcast.evaluate(tiny_model, Dataset.write(tmp_path / "d", [full_episode(99, 42)]))
 
 
 def test_dexycb_baselines_and_the_bundled_model(dexycb_val):

@@ -67,7 +67,8 @@ def test_coherenthands_protocols_hide_the_hands_and_can_paint_them_out():
 
 def test_outside_forecasts_are_scored_by_the_same_code(cli, dataset, tmp_path):
     own, still, _ = handcast.evaluate(lambda past: hold_still(past, 30), dataset, samples=1).rows
-    assert replace(own, name=still.name) == still
+    assert replace(own, name=still.name, differences={}) == still
+    assert own.differences["hold still"]["average_mm"] == (0, 0, 0)
 
     assert cli("evaluate", "--data", dataset.path, "--write-windows", tmp_path / "windows")[0] == 0
     windows = Dataset(tmp_path / "windows")

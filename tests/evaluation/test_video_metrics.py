@@ -60,7 +60,7 @@ def test_lpips_and_fvd_come_from_the_users_networks(tiny_world, dataset, tmp_pat
     text = """<ir_version: 9, opset_import: ["": 18]>
         g (float[N,3,H,W] a, float[N,3,H,W] b) => (float[N,3,H,W] d) {c = Sub(a, b) d = Abs(c)}"""
     onnx.save(onnx.parser.parse_model(text), path)
-    options = {"frame_encoder": "builtin/pixels", "hand_encoder": "builtin/pixels"}
+    options = {"frame_encoder": "builtin/pixels", "hand_encoder": "builtin/pixels", "include_trained": True}
     data = handcast.Dataset.write(tmp_path / "data", dataset[:3])
     report = handcast.evaluate(tiny_world, data, lpips=path, fvd=lambda video: video[:, :, -1].mean((2, 3)), **options)
     model, still, _ = report.video.rows

@@ -8,7 +8,7 @@ import bvhio
 import numpy as np
 import pytest
 import trimesh
-from factories import full_episode, random_transform, seeds
+from factories import full_episode, random_transform, seeds, unavailable
 from hypothesis import given
 from numpy.testing import assert_allclose
 
@@ -60,7 +60,7 @@ def test_upright_turns_the_up_direction_or_the_first_cameras_to_y(seed):
 
 def test_a_glb_is_valid_and_three_js_finds_our_joints_and_skin(episode, tmp_path):
     if not (modules := os.environ.get("HANDCAST_TEST_NODE_MODULES")):
-        pytest.skip("HANDCAST_TEST_NODE_MODULES does not name a node_modules with gltf-validator and three")
+        unavailable("HANDCAST_TEST_NODE_MODULES does not name a node_modules with gltf-validator and three")
     path, script = handcast.export_to(episode, tmp_path / "hands.glb"), Path(__file__).with_name("check_glb.mjs")
     command = ["node", script, modules, path, str(len(episode)), str(episode.fps)]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

@@ -58,7 +58,7 @@ def test_a_table_survives_a_european_spreadsheet_but_not_a_sort(tmp_path):
 
 def test_lerobot_has_the_state_in_each_camera_and_the_next_in_that_same_one(tmp_path):
     first = gappy(1, 9, video=numbered_frames(9), spans=[(0.1, 1, "then this")])
-    faster = gappy(2, 9, fps=60, video=numbered_frames(9, (64, 32)))
+    faster = gappy(2, 9, fps=60, video=numbered_frames(9, (64, 32)), intrinsics=None)
     folder = handcast.export_to([first, first[:1], faster], tmp_path / "set", "lerobot")
     table = pq.read_table(folder / "data/chunk-000/file-000.parquet").to_pydict()
     assert table["episode_index"] == [0] * 8 + [1] * 4 and table["index"] == list(range(12))

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import transformers
 from factories import full_episode, random_transform, word_tokenizer
@@ -35,6 +34,8 @@ def exported(tmp_path_factory, dataset):
 
 def test_the_graph_gives_the_apis_forecast_from_any_of_its_inputs(exported):
     model, folder = exported
+    import onnxruntime  # After handcast, which turns its telemetry off.
+
     graph, bare = onnxruntime.InferenceSession(folder / "motion.onnx"), replace(PAST, video=None, text="")
     query, draws = model.query(PAST, PAST.text, goal=PAST.video[0][::-1]), Draws.of(model.config, 3, (5, 0), 1)
     seen = {"text": query.text}

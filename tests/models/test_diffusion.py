@@ -51,7 +51,7 @@ def test_it_needs_no_indexer_but_does_need_a_codebook(dataset, tmp_path):
         handcast.train("motion-tiny", dataset, tmp_path / "run", stages=["diffusion"])
     run = handcast.train("motion-tiny", dataset, tmp_path / "run", stages=["codebook", "diffusion"], steps=2)
     model = handcast.load(run, decoder="latentactdiff")
-    row = handcast.evaluate(model, dataset, "photo", steps=3).rows[0]
+    row = handcast.evaluate(model, dataset, "photo", steps=3, include_trained=True).rows[0]
     assert row.name.endswith("(latentactdiff)") and row.steps == 3 and np.isfinite(row.mpjpe_mm)
 
 

@@ -1,5 +1,6 @@
 """The paper's encoders and the small recipe's, as tiny random models of their real classes."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -122,3 +123,27 @@ def test_another_encoder_size_or_crop_is_another_cache_entry(saved, dataset):
 def test_a_missing_encoder_is_named(tmp_path):
     with pytest.raises(handcast.HandcastError, match="could not load the encoder"):
         TextEncoder(str(tmp_path))("pick")
+
+
+@pytest.mark.parametrize(
+    ("name", "lost", "message"),
+    [
+        ("bert", "tokenizer*", "no vocabulary"),
+        ("clip", "tokenizer*", "no vocabulary"),
+        ("qwen", "*.jinja", "chat template"),
+    ],
+)
+def test_an_encoder_that_lacks_a_file_is_refused(saved, tmp_path, name, lost, message):
+    folder = str(shutil.copytree(saved(name), tmp_path / name, ignore=shutil.ignore_patterns(lost)))
+    with pytest.raises(handcast.HandcastError, match=message):
+        VisionLanguageEncoder(folder)(PICTURES[0], "pick") if name == "qwen" else TextEncoder(folder)("pick")
+
+
+def test_features_follow_the_files_in_an_encoders_folder(saved, dataset, tmp_path):
+    folder = shutil.copytree(saved("bert"), tmp_path / "bert")
+    config = replace(RECIPES["motion-tiny"].model, text_encoder=str(folder))
+    before = Features(config, 15).text(dataset[0], "pick mug")
+    words = folder / "tokenizer.json"
+    words.write_text(words.read_text().replace('"mug"', '"beaker"'))
+    assert not np.allclose(Features(config, 15).text(dataset[0], "pick mug"), before)
+    assert 'cannot read "mug"' in Features(config, 15).unread("pick mug")[0]

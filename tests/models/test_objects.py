@@ -43,7 +43,8 @@ def test_a_model_learns_objects_afterwards_and_keeps_its_other_forecasts(dataset
 def test_only_its_protocol_shows_the_object(dataset, tiny_model):
     shown = {name: as_shown(next(PROTOCOLS[name].windows(dataset))).object_points for name in ("photo", "object")}
     assert shown["photo"] is None and len(shown["object"]) == 40
-    assert len({handcast.evaluate(tiny_model, dataset, name, samples=1).rows[0].mpjpe_mm for name in shown}) == 2
+    reports = [handcast.evaluate(tiny_model, dataset, name, samples=1, include_trained=True) for name in shown]
+    assert len({report.rows[0].mpjpe_mm for report in reports}) == 2
 
 
 @pytest.mark.parametrize(

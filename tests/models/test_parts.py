@@ -163,5 +163,5 @@ def test_unusable_models_are_named(tiny_run, tiny_model, tmp_path, monkeypatch):
 
 
 def test_a_hub_id_is_downloaded(tiny_run, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file: {"a-lab/hands": tiny_run}[name] / file)
+    monkeypatch.setattr("handcast.models.loading.snapshot", lambda name, files, latest: {"a-lab/hands": tiny_run}[name])
     assert handcast.load("a-lab/hands").name == "a-lab/hands"

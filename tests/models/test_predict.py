@@ -87,8 +87,8 @@ def test_each_input_is_optional_and_reaches_the_model(tiny_model):
 
 
 def test_patches_reach_the_model_and_not_only_their_mean(tiny_model):
-    frames = np.zeros((2, 20, 32, 32, 3), np.uint8)
-    frames[0, :, :8, :8] = frames[1, :, -8:, -8:] = 255
+    frames = np.zeros((2, 20, 48, 64, 3), np.uint8)
+    frames[0, :, :12, :16] = frames[1, :, -12:, -16:] = 255
     first, second = tiny_model.predict([replace(PAST, video=video) for video in frames])
     assert np.abs(first.joints - second.joints).max() > 1e-5
 

@@ -61,8 +61,8 @@ def test_real_holoassist_rows_annotations_and_splits(real_data, tmp_path):
     with tarfile.open(folder / "labels.tar.xz") as archive:
         recordings = [json.load(archive.extractfile(archive.next())) for _ in range(20)]
     (tmp_path / "all.json").write_text(json.dumps(recordings))
-    activity, actions = holoassist._annotation("R007-7July-DSLR", folder, tmp_path / "all.json")
-    assert (activity, actions[0].span) == ("setup camera", (2.924, 3.4, "grab dslr"))
+    activity, actions, rate = holoassist._annotation("R007-7July-DSLR", folder, tmp_path / "all.json")
+    assert (activity, actions[0].span) == ("setup camera", (2.924, 3.4, "grab dslr")) and 17 < rate <= 30
 
 
 @pytest.mark.parametrize(("recording", "frames"), [("Aria/P0003_c701bd11", 34), ("Quest3/P0002_273c2819", 15)])

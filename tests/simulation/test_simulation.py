@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from factories import seeds
+from factories import seeds, unavailable
 from hypothesis import given, strategies
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
@@ -213,9 +213,9 @@ def test_the_bundled_model_needs_both_the_picture_and_the_sentence():
     try:
         own = error(firsts)
     except HandcastError as failure:
-        if "could not load the encoder" not in str(failure):
+        if "could not download the encoder" not in str(failure):
             raise
-        pytest.skip(str(failure))
+        unavailable(str(failure))
     others = list(zip(firsts, firsts[5:] + firsts[:5], strict=True))
     assert own < 0.95 * error([replace(past, video=other.video) for past, other in others])
     assert own < 0.95 * error([replace(past, text=other.text) for past, other in others])

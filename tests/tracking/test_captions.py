@@ -54,6 +54,16 @@ def test_what_is_ambiguous_is_named(tmp_path, table, message):
         texts(tmp_path, table)
 
 
-def test_another_encoding_is_named(tmp_path):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("text", ["è", "añade ½ taza – “größer”, 90°", "l’œuf à 5 €"])
+def test_excels_encodings_read_like_utf8(tmp_path, encoding, text):
+    assert texts(tmp_path, f"video\ttext\r\ncafé\t{text}\r\n", encoding) == {"day1/café.MOV": text}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("возьми чашку", "cp1251"), ("カップを取る", "cp932"), ("拿起杯子", "gbk"), ("pour", "utf-32")],
+)
+def test_another_encoding_is_named(tmp_path, text, encoding):
     with pytest.raises(HandcastError, match="CSV UTF-8"):
-        texts(tmp_path, "video,text\ncafé,pour", "cp1252")
+        texts(tmp_path, f"video,text\nday1/a,{text}", encoding)

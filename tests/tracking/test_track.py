@@ -1,11 +1,10 @@
 """The whole tracker, with the real networks, which are downloaded through pip."""
 
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
-from factories import numbered_frames
+from factories import numbered_frames, unavailable
 from PIL import Image
 
 import handcast
@@ -22,7 +21,7 @@ def networks():
     try:
         return network_files()
     except HandcastError as error:
-        pytest.skip(str(error))
+        unavailable(str(error))
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def clips(tmp_path):
 
 
 def test_networks_are_checked_and_need_no_second_download(networks, tmp_path, monkeypatch):
-    monkeypatch.setattr(subprocess, "run", lambda *a, **k: subprocess.CompletedProcess(a, 1, "", "no route"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
     assert network_files() == networks
     folder = shutil.copytree(cache_folder() / "networks", tmp_path / "mine")
     assert network_files(folder) == networks
@@ -41,7 +40,7 @@ def test_networks_are_checked_and_need_no_second_download(networks, tmp_path, mo
     with pytest.raises(HandcastError, match=PALM):
         network_files(folder)
     monkeypatch.setenv("HANDCAST_CACHE", str(tmp_path / "empty"))
-    with pytest.raises(HandcastError, match=r"no route.*--networks"):
+    with pytest.raises(HandcastError, match=r"No matching distribution.*--networks"):
         network_files()
 
 
@@ -63,11 +62,11 @@ def test_a_bad_file_is_named_and_skipped_and_can_be_added_later(cli, clips, tmp_
 def test_an_interrupted_folder_resumes_without_tracking_anything_twice(clips, tmp_path, monkeypatch):
     track_file, calls = folders._track_file, []
 
-    def interrupted(settings, networks, path):
-        calls.append(path.name)
+    def interrupted(*arguments):
+        calls.append(arguments[-1].name)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return track_file(settings, networks, path)
+        return track_file(*arguments)
 
     monkeypatch.setattr(folders, "_track_file", interrupted)
     with pytest.raises(KeyboardInterrupt):

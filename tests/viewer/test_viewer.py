@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 import viser
-from factories import full_episode
+from factories import full_episode, unavailable
 from numpy.testing import assert_allclose
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -26,7 +26,7 @@ expect.set_options(timeout=60_000)
 @pytest.fixture
 def page():
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("there is no chromium on the PATH")
+        unavailable("there is no chromium on the PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, "--enable-unsafe-swiftshader"])
         page = browser.new_page(viewport={"width": 800, "height": 900}, device_scale_factor=0.5)

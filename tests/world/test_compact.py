@@ -253,7 +253,7 @@ def test_video_needs_pictures_and_motion_does_not(world, tmp_path):
 
 def test_evaluate_sweeps_steps_and_k_beside_the_still_baseline(cli, tiny_world, dataset, tmp_path):
     data = handcast.Dataset.write(tmp_path / "data", dataset[:2])
-    encoders = "--frame-encoder", "builtin/pixels", "--hand-encoder", "builtin/pixels"
+    encoders = "--frame-encoder", "builtin/pixels", "--hand-encoder", "builtin/pixels", "--include-trained"
     options = "--protocol", "joint", "--steps", 1, 2, "--samples", 1, 3, "--json"
     report = json.loads(cli("evaluate", tiny_world, "--data", data.path, *encoders, *options)[1])
     assert [(row["steps"], row["samples"]) for row in report["rows"][:4]] == [(1, 1), (1, 3), (2, 1), (2, 3)]
@@ -264,6 +264,6 @@ def test_evaluate_sweeps_steps_and_k_beside_the_still_baseline(cli, tiny_world, 
     assert video["blur"] == 0 and video["rows"][2]["psnr"] > 35 and video["hand_encoder"] == "builtin/pixels"
     code, table, _ = cli("evaluate", tiny_world, "--data", data.path, *encoders)
     assert code == 0 and "PSNR" in table and "average distance" not in table
-    assert handcast.evaluate(tiny_world, data, "recover", samples=1).rows[0].average_mm > 0
+    assert handcast.evaluate(tiny_world, data, "recover", samples=1, include_trained=True).rows[0].average_mm > 0
     with pytest.raises(HandcastError, match="is for world models"):
         handcast.evaluate("motion-small", data, "film")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -126,14 +127,11 @@ def test_the_authors_files_generate_from_pictures_in_bfloat16(vectors, wan, cli,
 
 
 def test_a_hub_id_gives_both_files(vectors, monkeypatch):
-    import huggingface_hub
+    def snapshot(name, files, latest):
+        assert {"stage2.safetensors", "stage3.safetensors"} <= set(files)
+        return vectors
 
-    def download(repository, name):
-        if not (vectors / name).exists():
-            raise huggingface_hub.errors.EntryNotFoundError(name)
-        return vectors / name
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr("handcast.models.loading.snapshot", snapshot)
     weights = handcast.load("someone/HandWorld").weights
     assert not torch.equal(*(weights.network(filming).action.head.weight for filming in (True, False)))
 
@@ -168,6 +166,19 @@ def test_prompts_are_cleaned_and_equal_a_masked_padded_pass(wan):
     expected = model(tokens.input_ids, tokens.attention_mask).last_hidden_state * tokens.attention_mask[..., None]
     close(torch.tensor(rows), expected[0].detach())
     assert len(encoder("")) == 1 and len(encoder("mug " * 99)) == 12
+
+
+def test_umt5_gets_its_embeddings_from_a_file_as_wan_publishes_it(wan, tmp_path):
+    """It holds them once, as `shared`, and its config says that nothing is tied."""
+    folder = shutil.copytree(wan, tmp_path / "wan") / "text_encoder"
+    config, tensors = json.loads((folder / "config.json").read_text()), load_file(folder / "model.safetensors")
+    shared = torch.randn(32, 20, generator=torch.Generator().manual_seed(0))
+    (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": False}))
+    tensors = {name: x.clone() for name, x in tensors.items() if "embed_tokens" not in name} | {"shared.weight": shared}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    encoder = PromptEncoder(str(folder.parent), True, 12)
+    assert torch.equal(encoder._umt5[1].encoder.embed_tokens.weight, shared)
+    assert not np.allclose(encoder("pick mug"), encoder("push box"))
 
 
 def test_noise_and_cropping_are_as_released():

@@ -1,6 +1,6 @@
 """From the INPUT, `--at`, `--point` and `--object` of a command to episodes and points in the world."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +14,17 @@ from handcast.geometry.cameras import GUESSED_DEPTH
 from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, open_footage
 from handcast.media.video import Box
 from handcast.progress import note
-from handcast.readers import read_all
+from handcast.readers import files_of, read_all
 from handcast.readers.surfaces import read_surface
 
 # A long video is tracked from this many frames before the last observed one.
 _LEAD_IN = 300
+
+
+def input_files(*paths: Path | None) -> Iterator[Path]:
+    """All that is read for some photos, videos, episodes or data sets."""
+    for path in filter(None, paths):
+        yield from [path] if path.suffix.lower() in FOOTAGE_SUFFIXES else files_of(path)
 
 
 def open_inputs(
@@ -49,10 +55,8 @@ def open_inputs(
     start, detector = max(0, now - _LEAD_IN), MediaPipeDetector(networks)
     with naming(path):
         episode = track_footage(footage.between(start, now + 1 + max(after, 0)), hand_length, detector)
-    if footage.caveat:
-        note(footage.caveat)
-    if not episode.observed[1][now - start].any():
-        note(f"{path}: no hands were found in the last observed picture, so the model places them itself")
+    for remark in filter(None, (footage.caveat, *footage.remarks)):
+        note(remark)
     return [replace(episode, name=path.name)], now - start
 
 

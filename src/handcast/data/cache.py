@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from handcast.files import atomic, cache_folder
+from handcast.files import atomic, cache_folder, content_digest
 from handcast.media.video import Video, VideoFile
 
 
@@ -35,5 +35,4 @@ def video_key(video: Video) -> tuple[object, ...]:
     """What a video's pixels depend on."""
     if not isinstance(video, VideoFile):
         return tuple(video)
-    stat = video.require_path().stat()
-    return str(video.path), stat.st_size, stat.st_mtime_ns, video.crop, video.times
+    return content_digest(video.require_path()), video.playback, video.upright_size, video.crop, video.times

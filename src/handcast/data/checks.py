@@ -18,6 +18,9 @@ SOURCES = get_args(Source)
 # Metres from the wrist to the middle fingertip: from under a newborn's hand to over any adult's.
 _SHORTEST, _LONGEST = 0.04, 0.6
 _UNITS = {"millimetres": 1000, "centimetres": 100, "inches": 39.37}
+# Metres from the origin. Up to here, float32 keeps an eighth of a millimetre.
+_FURTHEST = 2000
+_PLACED = "joints", "causal_joints", "T_world_camera", "point", "contact_points", "object_points", "T_world_object"
 
 # "T" is the number of frames, and any other letter is free. A type of None keeps booleans as they are.
 _ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
@@ -55,6 +58,7 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
     if fields["causal_joints"] is None or fields["causal_valid"] is None:
         fields["causal_valid"] = None if fields["causal_joints"] is None else fields["valid"]
     fields |= {name: _array(name, fields[name], frames) for name in _ARRAYS if fields[name] is not None}
+    fields["video"] = None if fields["video"] is None else _video(fields["video"], frames)
 
     for joints, valid in (("joints", "valid"), ("causal_joints", "causal_valid")):
         if fields[joints] is not None:
@@ -62,7 +66,10 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
     for name in _ARRAYS:
         if fields[name] is not None and not np.isfinite(fields[name]).all():
             raise HandcastError(f"{name} holds NaN or infinite values; repair or drop them")
-    _check_camera(fields["T_world_camera"], fields["intrinsics"])
+    _check_camera(fields["T_world_camera"], fields["intrinsics"], fields["video"])
+    for name in _PLACED:
+        if fields[name] is not None:
+            _require_near(name, fields[name][..., :3, 3] if name.startswith("T_") else fields[name])
     if fields["contacts"] is not None and fields["hand_model"] == "builtin":
         found, wanted = fields["contacts"].shape[-1], len(template().anchors)
         if found != wanted:
@@ -82,7 +89,6 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
         "camera_translation_known": bool(fields["camera_translation_known"]),
         "point_frame": None if fields["point_frame"] is None else int(fields["point_frame"]),
         "labels": {str(key): str(value) for key, value in fields["labels"].items()},
-        "video": None if fields["video"] is None else _video(fields["video"], frames),
     }
 
 
@@ -104,6 +110,9 @@ def _masked_joints(name: str, joints: ndarray, valid: ndarray) -> ndarray:
     joints = np.where(valid[..., None, None], joints, np.float32(0))
     _refuse(name, ~np.isfinite(joints).all((2, 3)), "are NaN or infinite")
     lengths = hand_length(joints)
+    # So far out, rounding alone may have flattened a hand. Millimetres, which are named below, stop short of this.
+    if np.abs(joints).max() > 1e5:
+        _require_near(name, joints)
     _refuse(name, valid & (lengths == 0), "all lie at one point")
     typical = float(np.median(lengths[valid])) if valid.any() else _SHORTEST
     if not _SHORTEST <= typical <= _LONGEST:
@@ -111,6 +120,14 @@ def _masked_joints(name: str, joints: ndarray, valid: ndarray) -> ndarray:
         fix = f"they look like {unit}: divide by {_UNITS[unit]}" if typical > 3 else "check their unit"
         raise HandcastError(f"{name} must be in metres, but a hand is {typical:.4g} long; {fix}")
     return joints
+
+
+def _require_near(name: str, positions: ndarray) -> None:
+    if (furthest := np.abs(positions).max(initial=0)) > _FURTHEST:
+        raise HandcastError(
+            f"{name} reaches {furthest:.4g} from the origin, and past {_FURTHEST} m float32 is too coarse for a hand; "
+            "subtract one nearby point from all positions first"
+        )
 
 
 def _refuse(name: str, faulty: ndarray, fault: str) -> None:
@@ -122,21 +139,21 @@ def _refuse(name: str, faulty: ndarray, fault: str) -> None:
         )
 
 
-def _check_camera(T_world_camera: ndarray, K: ndarray | None) -> None:
+def _check_camera(T_world_camera: ndarray, K: ndarray | None, video: Video | None) -> None:
     if not (rigid := is_rigid(T_world_camera)).all():
         raise HandcastError(
             f"T_world_camera is not a rotation and a translation in frame {rigid.argmin()}; "
             "check that it is not scaled, mirrored or transposed"
         )
     if K is not None:
-        check_intrinsics(K)
+        check_intrinsics(K, video.size if video is not None and video.is_whole else None)
 
 
 def _video(video: Any, frames: int) -> Video:
     if isinstance(video, str | Path):
         video = VideoFile.open(video)
     elif not isinstance(video, Video):
-        video = ArrayVideo(np.asarray(video))
+        video = ArrayVideo(np.asarray(video), is_whole=True)
     if len(video) != frames:
         raise HandcastError(f"the video has {len(video)} frames and the poses {frames}; cut them to match")
     return video

@@ -6,46 +6,47 @@ docs/data.md gives the layout.
 import hashlib
 import json
 import math
-import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from handcast.data.episode import Episode
-from handcast.data.records import from_record, to_record
+from handcast.data.records import from_record
 from handcast.errors import HandcastError, check_version
-from handcast.files import PathLike, atomic, exclusively, require_unused
-from handcast.media.video import ArrayVideo, VideoFile, write_video
+from handcast.files import PathLike
 
-VERSION = 2
-MANIFEST = "dataset.json"
-_ARRAYS, _RECORDS, _INDEX = _FILES = "arrays.bin", "episodes.jsonl", "index.bin"
-_INDEX_ROW = np.dtype([("start", "<i8"), ("stop", "<i8"), ("frames", "<i8")])
-_ALIGNMENT = 16
+VERSION = 3
+MANIFEST, FORMAT = "dataset.json", "handcast-dataset"
+ARRAYS, RECORDS, INDEX = FILES = "arrays.bin", "episodes.jsonl", "index.bin"
+INDEX_ROW = np.dtype([("start", "<i8"), ("stop", "<i8"), ("frames", "<i8")])
 
 
 class Dataset(Sequence[Episode]):
     """A sequence of episodes whose arrays are read-only views of a memory-mapped file."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).resolve()
-        manifest = _read_manifest(Path(path))
+        manifest = read_manifest(Path(path))
         if not manifest["complete"]:
             raise HandcastError(f"{path} is unfinished; run the command that made it again, to finish it")
+        self._open(Path(path).resolve(), manifest)
+
+    def _open(self, path: Path, manifest: dict[str, Any]) -> None:
+        self.path, self._links = path, manifest["links"]
         self.fingerprint: str = manifest["fingerprint"]
-        self._bytes = {name: _map(self.path / name, manifest["bytes"][name]) for name in _FILES}
-        self._index = self._bytes[_INDEX].view(_INDEX_ROW)
+        self._bytes = {name: _map(self.path / name, manifest["bytes"][name]) for name in FILES}
+        self._index = self._bytes[INDEX].view(INDEX_ROW)
+        if manifest["dropped"]:
+            self._index = np.delete(self._index, manifest["dropped"])
 
     @classmethod
     def write(cls, path: PathLike, episodes: Iterable[Episode]) -> Self:
-        """Write a new data set, whole or not at all. Video files stay where they are."""
+        """Write a new data set, whole or not at all. Video files stay where they are, unless in another data set."""
+        from handcast.data.writing import new_dataset  # The writer reads with this class.
+
         with new_dataset(path) as writer:
             for episode in episodes:
                 writer.add(episode)
@@ -70,138 +71,48 @@ class Dataset(Sequence[Episode]):
             {"_index": self._index, "fingerprint": self.fingerprint} if self._index.flags.owndata else None,
         )
 
-    def subset(self, indices: np.ndarray) -> Self:
+    def subset(self, indices: ArrayLike) -> Self:
         """Some of the episodes, as a data set with a fingerprint of its own. Nothing is copied but their index."""
         part = object.__new__(type(self))
-        vars(part).update(vars(self), _index=self._index[indices])
+        vars(part).update(vars(self), _index=self._index[np.asarray(indices) if np.size(indices) else []])
         part.fingerprint = hashlib.sha256(self.fingerprint.encode() + part._index.tobytes()).hexdigest()
         return part
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Episode]: ...
-    def __getitem__(self, index: int | slice) -> Episode | list[Episode]:
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> list[Episode]: ...
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> Episode | list[Episode]:
+        """A slice, a list of numbers or a mask gives a list."""
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        start, stop, _ = self._index[index]
+        if np.ndim(index) == 1 and not isinstance(index, tuple):
+            return self.subset(index)[:]
+        if not isinstance(index, int | np.integer):
+            raise TypeError(f"a data set takes a number, a slice or a list of numbers, and not {index!r}")
         try:
-            values = json.loads(self._bytes[_RECORDS][start:stop].tobytes())
+            values = self._record(index)
             arrays = {
-                name: np.frombuffer(self._bytes[_ARRAYS], dtype, math.prod(shape), offset).reshape(shape)
+                name: np.frombuffer(self._bytes[ARRAYS], dtype, math.prod(shape), offset).reshape(shape)
                 for name, (dtype, shape, offset) in values.pop("arrays").items()
             }
-            return from_record(values, arrays, self.path, checked=True)
+            return from_record(values, arrays, self.path, self._links, checked=True)
         except (ValueError, KeyError, TypeError) as error:
             raise HandcastError(f"{self.path}: episode {index} is damaged; copy it again") from error
 
-
-class DatasetWriter:
-    """Appends episodes in place. A crash loses only what came after the last `commit`.
-
-    `job` describes the work, in JSON values. A writer for the same job carries on with an existing data
-    set, whose episodes are listed in `names` and `texts`, and their "file" labels in `files`;
-    anything else at `path` is refused.
-    """
-
-    def __init__(self, path: PathLike, job: dict[str, Any] | None = None) -> None:
-        self.path = Path(path).resolve()
-        job = json.loads(json.dumps(job))
-        self._is_new = job is None or not (self.path / MANIFEST).exists()
-        if self._is_new:
-            require_unused(Path(path))
-            empty = {"complete": False, "episodes": 0, "fingerprint": "", "bytes": dict.fromkeys(_FILES, 0)}
-            with atomic(self.path) as draft:
-                draft.mkdir()
-                _write_manifest(draft, {"format": "handcast-dataset", "version": VERSION, "job": job} | empty)
-        with ExitStack() as stack:
-            stack.enter_context(exclusively(self.path))
-            self._manifest = _read_manifest(self.path)
-            if self._manifest["job"] != job:
-                raise HandcastError(f"{path} was made from other input or options; choose another --out")
-            sizes = self._manifest["bytes"]
-            self.names: list[str] = []
-            self.texts: list[str] = []
-            self.files: set[str] = set()
-            if self._manifest["episodes"]:
-                with (self.path / _RECORDS).open("rb") as lines:
-                    for record in map(json.loads, islice(lines, self._manifest["episodes"])):
-                        self.names.append(record["name"])
-                        self.texts.append(record["text"])
-                        self.files.add(record["labels"].get("file", ""))
-            for name, size in sizes.items():  # Refuses a file that is shorter than the manifest says.
-                _map(self.path / name, size)
-            self._files = {name: stack.enter_context((self.path / name).open("ab")) for name in _FILES}
-            for name, file in self._files.items():
-                file.truncate(sizes[name])
-                file.seek(sizes[name])
-            self._stack = stack.pop_all()
-
-    def add(self, episode: Episode) -> None:
-        """Append an episode. Frames that are only in memory are encoded into the data set's `videos/`."""
-        if not isinstance(episode, Episode):
-            raise HandcastError(f"a data set holds episodes, but was given a {type(episode).__name__}")
-        if isinstance(episode.video, ArrayVideo):
-            episode = store_video(episode, self.path / "videos" / f"{len(self.names):06d}.mp4")
-        values, arrays = to_record(episode, self.path)
-        # The fingerprint follows the contents, so that a run can tell whether its data has changed.
-        digest = hashlib.sha256(self._manifest["fingerprint"].encode())
-        data, records = self._files[_ARRAYS], self._files[_RECORDS]
-        values["arrays"] = {}
-        for name, array in arrays.items():
-            values["arrays"][name] = array.dtype.str, array.shape, data.tell()
-            data.write(raw := array.tobytes() + bytes(-array.nbytes % _ALIGNMENT))
-            digest.update(raw)
-        start = records.tell()
-        records.write(line := json.dumps(values).encode() + b"\n")
-        digest.update(line)
-        self._files[_INDEX].write(np.array((start, records.tell(), len(episode)), _INDEX_ROW).tobytes())
-        self._manifest["fingerprint"] = digest.hexdigest()
-        self.names.append(episode.name)
-        self.texts.append(episode.text)
-
-    def commit(self, complete: bool = False) -> None:
-        """Make everything added so far survive a crash."""
-        for file in self._files.values():
-            file.flush()
-            os.fsync(file.fileno())
-        sizes = {name: file.tell() for name, file in self._files.items()}
-        self._manifest |= {"complete": complete, "episodes": len(self.names), "bytes": sizes}
-        _write_manifest(self.path, self._manifest)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if error is None:
-            with self._stack:
-                self.commit(complete=True)
-            return
-        with suppress(OSError):  # On a full disk, closing fails as the write did.
-            self._stack.close()
-        if self._is_new and not self._manifest["episodes"]:
-            shutil.rmtree(self.path)
+    def _record(self, index: int | np.integer) -> dict[str, Any]:
+        start, stop, _ = self._index[int(index)]
+        return json.loads(self._bytes[RECORDS][start:stop].tobytes())
 
 
-@contextmanager
-def new_dataset(path: PathLike) -> Iterator[DatasetWriter]:
-    """A writer whose data set appears at `path` only if the block succeeds."""
-    require_unused(Path(path))
-    with atomic(path) as draft, DatasetWriter(draft) as writer:
-        yield writer
+def is_dataset(folder: Path) -> bool:
+    """Other tools have a `dataset.json` too."""
+    with suppress(OSError), (folder / MANIFEST).open("rb") as file:
+        return FORMAT.encode() in file.read(100)
+    return False
 
 
-def store_video(episode: Episode, path: Path) -> Episode:
-    """Encode an episode's frames to a file, and return the episode that refers to it."""
-    if episode.video is None:
-        return episode
-    write_video(path, episode.video, episode.fps, quality=16)
-    video, (height, width) = VideoFile.open(path), episode.video.size
-    padded = video.size != (height, width)
-    return replace(episode, video=video.cropped((0, 0, width, height)) if padded else video)
-
-
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Any]:
     if not folder.exists():
         raise HandcastError(f"{folder} does not exist; check the path")
     if not (folder / MANIFEST).is_file():
@@ -212,12 +123,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise HandcastError(f"{folder / MANIFEST} is damaged; copy the data set again") from error
     check_version(folder, version, VERSION)
-    return manifest
-
-
-def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    with atomic(folder / MANIFEST) as draft:
-        draft.write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
+    return {"format": FORMAT, "dropped": [], "links": {}} | manifest
 
 
 def _map(path: Path, size: int) -> np.ndarray:

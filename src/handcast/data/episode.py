@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 from numpy import ndarray
+from numpy.typing import ArrayLike
 
 from handcast.data.checks import Source, checked_fields
+from handcast.data.viewpoint import with_head
 from handcast.errors import HandcastError
 from handcast.geometry import rigid, transform_points
 from handcast.geometry.cameras import Intrinsics, Size
@@ -200,6 +202,10 @@ class Episode:
             wrist_rotations=None if self.wrist_rotations is None else rotation @ self.wrist_rotations,
             hand_parameters=None,
         )
+
+    def with_head(self, up: ArrayLike | None = None) -> "Episode":
+        """For joints that came without a camera: one that stands still, behind and above the first hands."""
+        return with_head(self, up)
 
     def _retimed(self, per_frame: dict[str, Any], start: float, step: float) -> Self:
         """This episode with new frames, the first from frame `start` and each `step` frames on."""

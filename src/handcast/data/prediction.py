@@ -81,7 +81,7 @@ class Prediction(Sequence[Episode]):
         arrays |= {_OBSERVED + name: array for name, array in observed.items()}
         if past.intrinsics is not None:
             arrays["intrinsics"] = past.intrinsics
-        with atomic(path) as draft, draft.open("wb") as file:
+        with atomic(path, overwrite) as draft, draft.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
     @classmethod

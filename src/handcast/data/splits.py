@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import defaultdict
-from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from handcast.errors import HandcastError
 
 PARTS = "train", "val", "test"
 SPLITS = "official", "recording", "task", "object", "action", "scene"
+PUBLISHED = "as published"
 _VAL, _TEST = 0.1, 0.2
 
 
@@ -53,7 +53,7 @@ def split_by(dataset: Dataset, name: str) -> Split:
         recordings.append(recording_of(episode, index))
         values.append(recordings[-1] if name == "recording" else labels.get(name))
         parts.append(labels.get(given))
-    description = f"{name}, as published"
+    description = f"{name}, {PUBLISHED}"
     if not set(parts) & set(PARTS):
         if name == "official" or len(set(values) - {None}) < 2:
             raise HandcastError(f"{dataset.path} lacks the labels for a split by {name}; try the split `recording`")
@@ -65,21 +65,19 @@ def split_by(dataset: Dataset, name: str) -> Split:
 
 
 def _own_parts(values: list[str | None], recordings: list[str]) -> list[str | None]:
-    """Values are dealt out by their hash. A recording then keeps its clips of one part, and loses the rest."""
+    """A value's own hash gives its part, so it stays there as the data set grows. A recording then keeps its clips of
+    one part, and loses the rest."""
     ranked = sorted({value for value in values if value is not None}, key=_hash)
-    tests = ceil(_TEST * len(ranked))
-    checks = tests + round(_VAL * len(ranked))
-    part_of = {
-        value: "test" if rank < tests else "val" if rank < checks else "train" for rank, value in enumerate(ranked)
-    }
+    part_of = {value: _part(value) for value in ranked}
+    # Among a handful, none may fall in the test part. The nearest stands in until one does, and never the other way.
+    part_of[ranked[0]] = "test"
     present = defaultdict(set)
     for value, recording in zip(values, recordings, strict=True):
         if value is not None:
             present[recording].add(part_of[value])
     kept = {}
     for recording, parts in present.items():
-        chance = _hash(recording) / 2**64
-        wanted = "test" if chance < _TEST else "val" if chance < _TEST + _VAL else "train"
+        wanted = _part(recording)
         kept[recording] = wanted if wanted in parts else min(parts, key=PARTS.index)
     return [
         part if value is not None and (part := part_of[value]) == kept[recording] else None
@@ -87,5 +85,10 @@ def _own_parts(values: list[str | None], recordings: list[str]) -> list[str | No
     ]
 
 
+def _part(name: str) -> str:
+    chance = _hash(name) / 2**64
+    return "test" if chance < _TEST else "val" if chance < _TEST + _VAL else "train"
+
+
 def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8])

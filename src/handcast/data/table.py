@@ -1,7 +1,7 @@
 """An episode as a CSV table with a row for each frame. docs/exporting.md gives the columns."""
 
 import csv
-import io
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -10,17 +10,17 @@ from scipy.spatial.transform import Rotation
 
 from handcast.data.episode import Episode, Span
 from handcast.errors import HandcastError, parsing
-from handcast.files import require_file
 from handcast.geometry import rigid
 from handcast.hands.skeleton import JOINT_NAMES, SIDES
 from handcast.limits import MOST_FRAMES
+from handcast.tables import read_columns
 
 _JOINTS = [f"{side}_{joint}_{axis}" for side in SIDES for joint in JOINT_NAMES for axis in "xyz"]
 _CAMERA = [f"camera_{axis}" for axis in ("x", "y", "z", "qx", "qy", "qz", "qw")]
 _NUMBERS = ["frame", "fps", *_JOINTS, *_CAMERA, "up_x", "up_y", "up_z"]
 # A spreadsheet would run a cell that starts with one of these, so it is written after an apostrophe.
 _GUARDED = ("=", "+", "-", "@", "'")
-_DELIMITERS, _HEADER_WITHIN = ",;\t|", 16_384
+_HEADER_WITHIN = 32_768
 
 
 def write_table(path: Path, episode: Episode) -> None:
@@ -32,42 +32,33 @@ def write_table(path: Path, episode: Episode) -> None:
         writer.writerow([*_NUMBERS[:2], "seconds", "source", "text", *_NUMBERS[2:]])
         for frame, numbers in enumerate(np.hstack([joints, cameras[:, :3, 3], turns, up]).tolist()):
             text = episode.text_at(frame)
-            text = "'" * text.lstrip().startswith(_GUARDED) + text
+            text = "'" * (text.lstrip().startswith(_GUARDED) or text[:1] == " ") + text
             cells = (f"{x:.6f}" if x == x else "" for x in numbers)
             writer.writerow([frame, f"{episode.fps:.8g}", f"{frame / episode.fps:.4f}", episode.source, text, *cells])
 
 
 def is_table(path: Path) -> bool:
-    """Other CSV files, such as captions, lie among recordings too."""
-    if path.suffix.lower() != ".csv":
-        return False
-    with path.open("rb") as file:
-        return _JOINTS[0].encode() in file.read(_HEADER_WITHIN).lower()
+    """Other tables, such as captions, lie among recordings too. Excel saves its "Unicode Text" as .txt."""
+    if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            return _JOINTS[0].encode() in file.read(_HEADER_WITHIN).replace(b"\0", b"").lower()
+    return False
 
 
 def read_table(path: Path) -> Episode:
-    with parsing(path, "a UTF-8 table from `handcast export`"):
-        text = require_file(path).read_text("utf-8-sig")
-        text = text[text.rfind("\n", 0, text[:_HEADER_WITHIN].lower().index(_JOINTS[0])) + 1 :]
-        if text.count("\n") > MOST_FRAMES + 1:
+    with parsing(path, "a table from `handcast export`"):
+        table = read_columns(path, (*_NUMBERS, "source", "text"))
+        if table.lines > MOST_FRAMES:
             raise HandcastError(f"it is over the limit of {MOST_FRAMES} frames; split it up")
-        delimiter = max(_DELIMITERS, key=text.partition("\n")[0].count)
-        header, *rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-        header, rows = [name.strip().lower() for name in header], [row for row in rows if any(map(str.strip, row))]
-        for name in (name for name in (*_NUMBERS, "source", "text") if header.count(name) != 1):
-            raise HandcastError(f"it needs one column named {name}; export it again")
-        if not rows:
+        if not (rows := [cells for _, cells in table.rows]):
             raise HandcastError("it has a header and no frames; export it again")
         # Where commas do not part the cells, a spreadsheet may have made them the decimal mark.
-        mark, columns = "." if delimiter == "," else ",", [header.index(name) for name in _NUMBERS]
-        numbers = np.array([[_number(row[i], mark, header[i]) for i in columns] for row in rows])
+        mark = "." if table.delimiter == "," else ","
+        numbers = np.array([[_number(row[i], mark, name) for i, name in enumerate(_NUMBERS)] for row in rows])
         frames, fps, joints, position, turn, up = np.split(numbers, np.cumsum([1, 1, len(_JOINTS), 3, 4]), 1)
         if (np.diff(frames[:, 0]) != 1).any():
             raise HandcastError("its frames do not count up by one; sort the rows by frame, with none left out")
-        joints, texts = (
-            joints.reshape(len(rows), 2, -1, 3),
-            [row[header.index("text")].removeprefix("'") for row in rows],
-        )
+        joints, texts = joints.reshape(len(rows), 2, -1, 3), [row[-1].removeprefix("'") for row in rows]
         runs = [(text, [*run]) for text, run in groupby(range(len(rows)), texts.__getitem__)]
         return Episode(
             joints,
@@ -76,7 +67,7 @@ def read_table(path: Path) -> Episode:
             text=texts[0],
             fps=fps[0, 0],
             name=path.stem,
-            source=rows[0][header.index("source")].strip().lower(),  # type: ignore[arg-type]
+            source=rows[0][-2].strip().lower(),  # type: ignore[arg-type]
             up=up[0],
             spans=tuple(Span(run[0] / fps[0, 0], (run[-1] + 1) / fps[0, 0], text) for text, run in runs[1:]),
         )

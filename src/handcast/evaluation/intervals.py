@@ -1,11 +1,28 @@
 """Means over windows, and how sure they are."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _RESAMPLES = 1000
+
+
+class Difference(NamedTuple):
+    """The mean of one forecaster's scores less another's, window by window, and its interval if it has one."""
+
+    mean: float
+    low: float | None = None
+    high: float | None = None
+
+
+def paired(
+    scores: dict[str, list[float]], others: dict[str, list[float]], episodes: Sequence[int], scale: float = 1.0
+) -> dict[str, Difference]:
+    """Windows differ far more than forecasters do, so two intervals can overlap where this one excludes zero."""
+    gaps = {name: np.subtract(own, others[name]).tolist() for name, own in scores.items() if name in others}
+    means, bounds = {name: mean_score(gap, scale) for name, gap in gaps.items()}, intervals(gaps, episodes, scale)
+    return {name: Difference(mean, *bounds.get(name, ())) for name, mean in means.items() if mean is not None}
 
 
 def mean_score(scores: Sequence[Any], scale: float = 1.0) -> float | None:

@@ -13,10 +13,10 @@ from handcast.data import Prediction
 from handcast.errors import HandcastError
 from handcast.evaluation import metrics
 from handcast.evaluation.forecasters import Outside
-from handcast.evaluation.intervals import intervals, mean_score
+from handcast.evaluation.intervals import intervals, mean_score, paired
 from handcast.evaluation.protocols import FPS, Protocol, Window
-from handcast.evaluation.report import Row
-from handcast.models.baselines import BASELINES
+from handcast.evaluation.report import FIRST, Row
+from handcast.models.baselines import BASELINES, HOLD_STILL
 from handcast.models.batching import Track, map_tensors
 from handcast.models.encoders import STORED
 from handcast.models.motion.batches import Batch, Example, Query
@@ -54,14 +54,14 @@ class MotionScorer:
                 for window, prediction in zip(windows, predictions, strict=True):
                     tally.add(prediction.joints[:k], window)
                     if codes and (true := window.future.contacts_for(prediction.hand_model)) is not None:
-                        tally.contacts += metrics.contact_counts(prediction.contacts[0], true, window.future.valid)
+                        tally.contacts += metrics.contact_counts(prediction.contacts[0], true, window.scored)
         for window in windows:
             for name, tally in self._baselines.items():
                 tally.add(BASELINES[name](window.past, self.protocol.horizon)[None], window)
-            self._true_jerks.append(metrics.jerk(window.future.joints, window.future.valid))
+            self._true_jerks.append(metrics.jerk(window.future.joints, window.scored))
 
     def rows(self) -> list[Row]:
-        rows = []
+        rows, first = [], dict[int, _Tally]()
         for model, steps, tallies in self._runs:
             name = model.name
             if isinstance(model, Outside):
@@ -72,8 +72,11 @@ class MotionScorer:
             else:
                 name += f" ({model.decoder})" * (model.decoder != "flow")
                 steps = None if model.decoder == "latentact" else steps or model.default_steps
-            rows += [tally.row(name, k, steps) for k, tally in tallies.items()]
-        return rows + [tally.row(name, 1, None) for name, tally in self._baselines.items()]
+            for k, tally in tallies.items():
+                rivals = {HOLD_STILL: self._baselines[HOLD_STILL]} | ({FIRST: first[k]} if k in first else {})
+                rows.append(tally.row(name, k, steps, rivals))
+                first.setdefault(k, tally)
+        return rows + [tally.row(name, 1, None, {}) for name, tally in self._baselines.items()]
 
     def true_jerk(self) -> float | None:
         return mean_score(self._true_jerks, 1000)
@@ -100,6 +103,7 @@ class MotionScorer:
 
     def _query(self, model: MotionModel, window: Window, text: str) -> Query:
         """A model is given those of the protocol's inputs that it was trained with."""
+        model.notes(*model.unread(text))
         seen, stored = model.config.seen, model.config.image_encoder == STORED
         if self.protocol.painted_out and not stored and window.past.video is None:
             raise HandcastError(f"the data has no painted-out pictures, only features, which {model.name} cannot read")
@@ -118,7 +122,7 @@ class _Tally:
         self.by_frame: list[ndarray] = []
 
     def add(self, samples: ndarray, window: Window) -> None:
-        true, valid = window.future.joints, window.future.valid
+        true, valid = window.future.joints, window.scored
         self.episodes.append(window.episode)
         self.by_frame.append(metrics.average_distance(samples[0][:, None], true[:, None], valid[:, None]))
         average, final = (metrics.average_distance(samples, true, valid), metrics.final_distance(samples, true, valid))
@@ -127,6 +131,7 @@ class _Tally:
             "final_mm": final[0],
             "best_average_mm": average.min(),
             "best_final_mm": final.min(),
+            "unseen_average_mm": metrics.average_distance(samples[0], true, window.unseen),
             "mpjpe_mm": metrics.mpjpe(samples[0], true, valid),
             "mpjpe_pa_mm": metrics.mpjpe_pa(samples[0], true, valid),
             "mpjpe_fa_mm": metrics.mpjpe_fa(samples[0], true, valid),
@@ -136,7 +141,7 @@ class _Tally:
         for name, score in scores.items():
             self.scores[name].append(float(score))
 
-    def row(self, name: str, samples: int, steps: int | None) -> Row:
+    def row(self, name: str, samples: int, steps: int | None, rivals: dict[str, "_Tally"]) -> Row:
         return Row(
             name,
             samples,
@@ -146,6 +151,9 @@ class _Tally:
             perplexity=perplexity(torch.cat(self.codes)).tolist() if self.codes else None,
             intervals=intervals(self.scores, self.episodes, 1000),
             by_frame_mm=[mean_score(frame, 1000) for frame in np.transpose(self.by_frame)],
+            differences={
+                name: paired(self.scores, rival.scores, self.episodes, 1000) for name, rival in rivals.items()
+            },
         )
 
 

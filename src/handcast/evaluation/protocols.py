@@ -26,6 +26,17 @@ class Window:
     episode: int = 0
     goal_features: np.ndarray | None = None
     object_points: np.ndarray | None = None
+    shows_hands: bool = True
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """The mask of the headline figures: the true hands that were observed. Nothing tells a baseline of the rest,
+        which would flatter any model. Where the protocol shows no hands at all, every hand counts."""
+        return self.future.valid & (self.past.observed[1].any(0) | (not self.shows_hands))
+
+    @cached_property
+    def unseen(self) -> np.ndarray:
+        return self.future.valid & ~self.scored
 
     @cached_property
     def last_picture(self) -> Video:
@@ -106,7 +117,9 @@ class Protocol:
             changes |= {"valid": np.zeros_like(past.valid), "causal_joints": None}
         point = episode.point_after(now) if "point" in self.inputs else None
         surface = past.object_at(-1) if "object" in self.inputs else None
-        return Window(replace(past, **changes), future, point, goal, whole, number, stored, surface)
+        return Window(
+            replace(past, **changes), future, point, goal, whole, number, stored, surface, "hands" in self.inputs
+        )
 
 
 PROTOCOLS = {

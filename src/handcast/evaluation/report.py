@@ -5,14 +5,21 @@ from typing import Any
 
 from rich.table import Table
 
+from handcast.evaluation.intervals import Difference
 from handcast.evaluation.protocols import Protocol
-from handcast.evaluation.sheets import Sheet, cell
+from handcast.evaluation.sheets import Figures, Sheet, cell
+from handcast.models.baselines import HOLD_STILL
 
 Intervals = dict[str, tuple[float, float]]
+# By what a row is compared with, and then by figure.
+Differences = dict[str, dict[str, Difference]]
+FIRST, BLURRED = "the first model", "still, best blur"
 
-# For each figure, its label and its decimal places.
-_MOTION = {
+# For each figure, its label and its decimal places. A pair names a figure and what it is compared with.
+_MOTION: Figures = {
     "average_mm": ("average distance", 1),
+    ("average_mm", HOLD_STILL): ("  less hold still's", 1),
+    ("average_mm", FIRST): ("  less the first model's", 1),
     "final_mm": ("final distance", 1),
     "best_average_mm": ("average, best of K", 1),
     "best_final_mm": ("final, best of K", 1),
@@ -21,13 +28,16 @@ _MOTION = {
     "mpjpe_fa_mm": ("MPJPE-FA", 1),
     "jerk_mm": ("jerk", 1),
     "diversity_mm": ("diversity", 1),
+    "unseen_average_mm": ("unseen hands, average", 1),
     "contact_f1": ("contact F1", 3),
     "perplexity": ("perplexity by level", 0),
     "steps": ("steps", 0),
     "samples": ("K", 0),
 }
-_VIDEO = {
+_VIDEO: Figures = {
     "psnr": ("PSNR, dB", 2),
+    ("psnr", BLURRED): ("  less the blurred still's", 2),
+    ("psnr", FIRST): ("  less the first model's", 2),
     "ssim": ("SSIM", 3),
     "hand_similarity": ("hand-region similarity", 3),
     "hand_iou": ("hand IoU", 3),
@@ -43,7 +53,8 @@ _VIDEO = {
 class Row:
     """One forecaster. Distances are in millimetres, and a figure that does not apply is None.
 
-    The `best_` figures are the best of K samples; the other errors are those of sample 0.
+    The `best_` figures are the best of K samples; the other errors are those of sample 0. All but
+    `unseen_average_mm` are of the hands that were observed.
     """
 
     name: str
@@ -63,6 +74,8 @@ class Row:
     intervals: Intervals = field(default_factory=dict)
     # The distance in each future frame.
     by_frame_mm: list[float | None] = field(default_factory=list)
+    unseen_average_mm: float | None = None
+    differences: Differences = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,7 @@ class VideoRow:
     lpips: float | None = None
     fvd: float | None = None
     intervals: Intervals = field(default_factory=dict)
+    differences: Differences = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -106,6 +120,27 @@ class VideoReport:
 
 
 @dataclass(frozen=True)
+class Overlap:
+    """Between the data and what the models learned from, in episodes."""
+
+    left_out: int = 0
+    # Of those that are scored.
+    trained_on: int = 0
+    validated_on: int = 0
+    # Models whose checkpoints do not say.
+    unknown: tuple[str, ...] = ()
+
+    def sentences(self) -> list[str]:
+        said = {
+            f"{self.left_out} episodes that a model was trained on are left out.": self.left_out,
+            f"{self.trained_on} of the scored episodes were trained on.": self.trained_on,
+            f"{self.validated_on} of the scored episodes picked a model's checkpoint.": self.validated_on,
+            f"There is no record of the training data of {', '.join(self.unknown)}.": self.unknown,
+        }
+        return [sentence for sentence, applies in said.items() if applies]
+
+
+@dataclass(frozen=True)
 class Report:
     protocol: Protocol
     data: str
@@ -117,12 +152,14 @@ class Report:
     samples: int
     episodes: int
     windows: int
-    # Windows in which a scored hand was never observed, so that the baselines know nothing of it.
+    # Windows with a hand that was observed, which give the headline figures; and with one that never was.
+    windows_with_observed_hands: int
     windows_with_unseen_hands: int
     true_jerk_mm: float | None
     # Empty where the motion is given.
     rows: list[Row]
     video: VideoReport | None = None
+    overlap: Overlap = Overlap()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -139,8 +176,14 @@ class Report:
             f"{self.episodes} episodes. Protocol {protocol.name}: {protocol.observed} frames observed, "
             f"{protocol.horizon} predicted, from {', '.join(protocol.inputs)}. Seed {self.seed}. "
         )
+        caption += "".join(f"{sentence} " for sentence in self.overlap.sentences())
+        if self.rows and self.windows_with_unseen_hands:
+            caption += (
+                f"Figures are of the observed hands, in {self.windows_with_observed_hands} windows; "
+                f"{self.windows_with_unseen_hands} have an unseen hand, which is shown apart. "
+            )
         if any(row.intervals for row in self.rows or (self.video.rows if self.video else [])):
-            caption += "Brackets hold 95% bootstrap intervals over episodes. "
+            caption += "Brackets hold 95% bootstrap intervals over episodes; differences are paired by window. "
         motion = Sheet.of(
             self.rows, _MOTION, f"{caption}Millimetres. The true motion's jerk is {cell(self.true_jerk_mm)}."
         )

@@ -2,17 +2,23 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import islice
+from operator import or_
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from handcast.data import Dataset
+from handcast.data.provenance import Provenance, marks
 from handcast.data.splits import is_divided, split_by
-from handcast.errors import HandcastError
+from handcast.data.viewpoint import require_viewpoint
+from handcast.errors import HandcastError, naming
 from handcast.evaluation.forecasters import Outside, Saved
 from handcast.evaluation.motion import MotionScorer
 from handcast.evaluation.protocols import FPS, Protocol, Window, find_protocol
-from handcast.evaluation.report import Report
+from handcast.evaluation.report import Overlap, Report
 from handcast.files import PathLike
 from handcast.models import load
 from handcast.models.motion.model import MotionModel
@@ -31,6 +37,7 @@ def evaluate(
     samples: Counts | None = None,
     steps: Counts | None = None,
     seed: int = 0,
+    include_trained: bool = False,
     **video_options: Any,
 ) -> Report:
     """Score models, with baselines that learn nothing always beside them.
@@ -40,14 +47,16 @@ def evaluate(
         protocol: By default `history`, or `film` if every model is a world model.
         split: Score its test part. By default all of the data, unless that holds its publishers' train part too.
         samples: K, in place of the protocol's. Several give a row each, and so do several `steps`.
+        include_trained: Score even the episodes that a model was trained on. By default they are left out for all.
         video_options: The fields of `VideoOptions`.
     """
     protocol = find_protocol(protocol) if isinstance(protocol, str) else protocol
-    dataset, description = scored_part(data, split)
+    data = data if isinstance(data, Dataset) else Dataset(data)
     loaded = [forecaster(model) for model in (models if isinstance(models, list | tuple) else [models])]
     worlds = [model for model in loaded if not isinstance(model, MotionModel | Outside)]
     protocol = protocol or find_protocol("film" if worlds and worlds == loaded else "history")
     _check(loaded, worlds, protocol)
+    dataset, description, overlap = scored_part(data, split, loaded, include_trained)
     ks, sweep = sorted(set(_listed(samples) or protocol.samples)), [*dict.fromkeys(_listed(steps))] or _DEFAULT_STEPS
     if not ks or ks[0] < 1:
         raise HandcastError(f"samples is {samples}; give 1 or more")
@@ -67,14 +76,14 @@ def evaluate(
         video = VideoScorer(
             worlds[0].config, VideoOptions(**video_options), windows("blur"), str(worlds[0].weights.device)
         )
-    count, unseen, sources, splits, remaining = 0, 0, set(), set(), windows("evaluating")
+    count, observed, unseen, sources, splits, remaining = 0, 0, 0, set(), set(), windows("evaluating")
     while group := list(islice(remaining, 32)):
         motion.add(group)
         for window in group:
             if video:
                 video.add(window, [(m, s) for m in worlds for s in sweep], "motion" not in protocol.inputs, seed)
             count += 1
-            unseen += bool((window.future.valid.any(0) & ~window.past.observed[1].any(0)).any())
+            observed, unseen = observed + bool(window.scored.any()), unseen + bool(window.unseen.any())
             sources.add(window.future.source)
             splits.add(window.future.labels.get("split", dataset.path.name))
     if not count:
@@ -85,6 +94,7 @@ def evaluate(
             + " and a contact point" * ("hands" not in protocol.inputs)
             + " and object points" * ("object" in protocol.inputs)
             + " and a picture without hands" * protocol.painted_out
+            + f", beside the {overlap.left_out} that were trained on" * bool(overlap.left_out)
         )
     return Report(
         protocol=protocol,
@@ -96,19 +106,40 @@ def evaluate(
         samples=ks[-1],
         episodes=len(dataset),
         windows=count,
+        windows_with_observed_hands=observed,
         windows_with_unseen_hands=unseen,
         true_jerk_mm=motion.true_jerk(),
         rows=motion.rows(),
         video=video.report() if video else None,
+        overlap=overlap,
     )
 
 
-def scored_part(data: Dataset | PathLike, split: str | None) -> tuple[Dataset, str]:
-    """The episodes to score and, if they are a split's, its description."""
-    dataset = data if isinstance(data, Dataset) else Dataset(data)
-    if split is None and not is_divided(dataset):
-        return dataset, ""
-    return split_by(dataset, split or "official")[2:]
+def scored_part(
+    data: Dataset | PathLike, split: str | None, models: Sequence[Any] = (), include_trained: bool = False
+) -> tuple[Dataset, str, Overlap]:
+    """The episodes to score; if they are a split's, its description; and what the models have seen of them."""
+    dataset, description = data if isinstance(data, Dataset) else Dataset(data), ""
+    if split is not None or is_divided(dataset):
+        dataset, description = split_by(dataset, split or "official")[2:]
+    records = {model: model.learned_from for model in models if not isinstance(model, Outside)}
+    learned = reduce(or_, filter(None, records.values()), Provenance())
+    trained, validated = np.zeros((2, len(dataset)), bool)
+    for number, episode in enumerate(dataset):
+        with naming(f"{dataset.path}: episode {episode.name or number}"):
+            require_viewpoint(episode)
+        own = marks(episode)
+        trained[number], validated[number] = bool(own & learned.trained), bool(own & learned.validated)
+    unknown = tuple(dict.fromkeys(model.name for model, record in records.items() if record is None))
+    counts = int((validated & ~trained).sum()), unknown
+    if include_trained or not trained.any():
+        return dataset, description, Overlap(0, int(trained.sum()), *counts)
+    if trained.all():
+        raise HandcastError(
+            f"all {len(dataset)} episodes to score in {dataset.path} were trained on; give other data, train with the "
+            "same --split, or pass --include-trained"
+        )
+    return dataset.subset(np.flatnonzero(~trained)), description, Overlap(int(trained.sum()), 0, *counts)
 
 
 def forecaster(model: Any, **loading: Any) -> Any:

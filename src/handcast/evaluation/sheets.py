@@ -9,6 +9,8 @@ from rich.text import Text
 
 from handcast.progress import printable
 
+Figures = dict[str | tuple[str, str], tuple[str, int]]
+
 
 class Sheet(NamedTuple):
     heads: list[str]
@@ -16,9 +18,13 @@ class Sheet(NamedTuple):
     caption: str
 
     @staticmethod
-    def of(rows: Sequence[Any], figures: dict[str, tuple[str, int]], caption: str) -> "Sheet":
+    def of(rows: Sequence[Any], figures: Figures, caption: str) -> "Sheet":
         """A column for each model, so that it fits a narrow terminal."""
-        lines = [[label, *(figure(row, name, digits) for row in rows)] for name, (label, digits) in figures.items()]
+        lines = [
+            [label, *(figure(row, name, digits) if isinstance(name, str) else _gap(row, *name, digits) for row in rows)]
+            for name, (label, digits) in figures.items()
+            if isinstance(name, str) or any(name[1] in row.differences for row in rows)
+        ]
         return Sheet(["", *(row.name for row in rows)], lines, caption)
 
     def table(self) -> Table:
@@ -40,6 +46,14 @@ def figure(row: Any, name: str, digits: int = 1) -> str:
     """With its interval, if it has one."""
     low, high = row.intervals.get(name, (None, None))
     return cell(getattr(row, name), digits) + ("" if low is None else f" ({cell(low, digits)}–{cell(high, digits)})")
+
+
+def _gap(row: Any, name: str, rival: str, digits: int) -> str:
+    if (gap := row.differences.get(rival, {}).get(name)) is None:
+        return cell(None)
+    return f"{gap.mean:+.{digits}f}" + (
+        "" if gap.low is None else f" ({gap.low:+.{digits}f} to {gap.high:+.{digits}f})"
+    )
 
 
 def cell(value: float | list[float] | None, digits: int = 1) -> str:

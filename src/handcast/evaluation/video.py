@@ -12,9 +12,9 @@ from numpy import ndarray
 from handcast.errors import HandcastError
 from handcast.evaluation import video_metrics as metrics
 from handcast.evaluation.boxes import Finder, found_boxes, known_boxes
-from handcast.evaluation.intervals import intervals, mean_score
+from handcast.evaluation.intervals import intervals, mean_score, paired
 from handcast.evaluation.protocols import Window
-from handcast.evaluation.report import VideoReport, VideoRow
+from handcast.evaluation.report import BLURRED, FIRST, VideoReport, VideoRow
 from handcast.evaluation.video_metrics import Network, Pictures
 from handcast.files import PathLike
 from handcast.geometry.cameras import Intrinsics
@@ -95,13 +95,14 @@ class VideoScorer:
             if joint:
                 own = known_boxes(Track.of(made.motion[0]), truth.intrinsics, size)
                 tally.scores["own_iou"].append(metrics.hand_iou(found, own))
-        for name, blur in {"still, sharp": 0.0, "still, best blur": self.blur}.items():
+        for name, blur in {"still, sharp": 0.0, BLURRED: self.blur}.items():
             self._score(self._tallies[name, None], self._still(window, blur), truth)
 
     def report(self) -> VideoReport:
         def distance(made: list[ndarray], true: list[ndarray]) -> float | None:
             return mean_score([metrics.frechet(np.concatenate(made), np.concatenate(true))]) if made else None
 
+        rivals = {BLURRED: self._tallies[BLURRED, None], FIRST: next(iter(self._tallies.values()))}
         rows = [
             VideoRow(
                 name,
@@ -110,6 +111,11 @@ class VideoScorer:
                 frechet=distance(tally.frames, self._true.frames),
                 fvd=distance(tally.clips, self._true.clips),
                 intervals=intervals(tally.scores, self._episodes),
+                differences={
+                    rival: paired(tally.scores, other.scores, self._episodes)
+                    for rival, other in rivals.items()
+                    if steps is not None and other is not tally
+                },
             )
             for (name, steps), tally in self._tallies.items()
         ]

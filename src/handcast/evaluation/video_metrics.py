@@ -76,6 +76,7 @@ def supplied_network(network: Network | PathLike) -> Network:
         return network
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
     path = require_file(Path(network))
 
     def fault(error: Exception) -> HandcastError:

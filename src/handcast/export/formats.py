@@ -9,9 +9,9 @@ from typing import Any
 
 from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError, naming
-from handcast.files import PathLike, atomic, require_replaceable, require_unused
+from handcast.files import PathLike, atomic, require_apart, require_replaceable, require_unused
 from handcast.progress import note, with_progress
-from handcast.readers import read_all
+from handcast.readers import files_of, read_all
 
 # Those that write one episode to one file. They are imported on use: a table need not wait for torch.
 _WRITERS = {
@@ -34,7 +34,7 @@ def export_to(
         out: A file, whose suffix gives the format; or a new folder, which gets a file for each episode or sample.
         format: "glb", "bvh", "csv", "npz", "lerobot" or "onnx".
         index: Just this episode or sample. A single file takes the first by default.
-        overwrite: Replace a file. A folder is never replaced.
+        overwrite: Replace a file. A folder, or a file that `source` is read from, is never replaced.
     """
     out = Path(out)
     suffix = out.suffix.lower().removeprefix(".")
@@ -44,10 +44,12 @@ def export_to(
             f"{out} names no one format; give one of these as its suffix or --format: {', '.join(FORMATS)}"
         )
     if is_file and out.is_file():
+        if isinstance(source, str | os.PathLike):
+            require_apart([out], [source] if format == "onnx" else files_of(Path(source)))
         require_replaceable(out, overwrite)
     else:
         require_unused(out)
-    with atomic(out) as draft:
+    with atomic(out, overwrite) as draft:
         if not is_file:
             draft.mkdir()
         if format == "onnx":

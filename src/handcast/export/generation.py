@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from handcast.data.finding import GENERATED
 from handcast.data.prediction import MOTION_FILE
 from handcast.media.video import write_video
 
 if TYPE_CHECKING:
     from handcast.models.world.model import Generation
 
-VIDEO = "video.mp4"
 # x264's CRF. Its default would smear a picture of a few thousand pixels.
 _QUALITY = 12
 
@@ -19,5 +19,5 @@ def write_generation(folder: Path, generation: "Generation") -> None:
     height, width = generation.video.size
     size = max(height, round(width / generation.aspect)), max(width, round(height * generation.aspect))
     size = generation.video.size if abs(width / height / generation.aspect - 1) < 0.03 else size
-    write_video(folder / VIDEO, generation.video.frames(size), generation.motion.fps, _QUALITY)
+    write_video(folder / GENERATED, generation.video.frames(size), generation.motion.fps, _QUALITY, result=True)
     generation.motion.save(folder / MOTION_FILE)

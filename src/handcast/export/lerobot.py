@@ -16,6 +16,7 @@ from joblib import cpu_count
 from numpy import ndarray
 
 from handcast.data import Episode
+from handcast.data.finding import ROBOT_TYPE
 from handcast.errors import HandcastError
 from handcast.export.statistics import Statistics
 from handcast.geometry import invert, transform_points
@@ -104,7 +105,7 @@ def _clip(episode: Episode, fps: int, size: Size | None, video_path: Path) -> _C
     colours: list[ndarray] = []
     if episode.video is not None and size is not None:
         # Training reads frames at random, which key frames far apart would make slow.
-        write_video(video_path, _pictures(episode.video[:-1], size, colours), fps, key_frames=4)
+        write_video(video_path, _pictures(episode.video[:-1], size, colours), fps, key_frames=4, result=True)
     tasks = [episode.text_at(frame) for frame in range(len(state))]
     return _Clip(state, action, tasks, np.concatenate(colours) / 255 if colours else None)
 
@@ -197,7 +198,7 @@ def _info(episodes: int, frames: int, tasks: int, fps: int, size: Size | None) -
         features[key] = {"dtype": "int64" if key in _COUNTERS else "float32", "shape": [1], "names": None}
     return {
         "codebase_version": "v3.0",
-        "robot_type": "human_hands",
+        "robot_type": ROBOT_TYPE,
         "total_episodes": episodes,
         "total_frames": frames,
         "total_tasks": tasks,

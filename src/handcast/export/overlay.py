@@ -9,9 +9,10 @@ import numpy as np
 from numpy import ndarray
 
 from handcast.data import Episode, Prediction
+from handcast.errors import HandcastError
 from handcast.files import PathLike, require_unused
 from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
-from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
+from handcast.geometry.cameras import Intrinsics, Size, centred_size, guess_intrinsics
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
@@ -24,10 +25,15 @@ _SHORTEST_LONG_SIDE = 640
 _BLANK_SIZE = (480, 832)
 
 
-def write_overlay(path: PathLike, episode: Episode) -> None:
-    """Write a new video of an episode's own hands over its pictures."""
+def write_overlay(path: PathLike, episode: Episode | Prediction) -> None:
+    """Write a new video of an episode's own hands over its pictures, or of a forecast over its last picture."""
+    if not isinstance(episode, Episode | Prediction):
+        raise HandcastError(f"an overlay is of one episode or a prediction, and not of a {type(episode).__name__}")
+    if Path(path).suffix.lower() not in (".mp4", ".m4v", ".mov", ".mkv", ".avi"):
+        raise HandcastError(f"{path} does not name a video; give an .mp4 file")
     require_unused(Path(path))
-    write_video(path, episode_frames(episode), episode.fps)
+    frames = episode_frames(episode) if isinstance(episode, Episode) else forecast_frames(episode, episode.observed, 0)
+    write_video(path, frames, episode.fps, result=True, overwrite=False)
 
 
 def episode_frames(episode: Episode, caption: str = "") -> Iterator[Picture]:
@@ -111,7 +117,7 @@ def _framed(episode: Episode, joints: ndarray, frame: int = 0) -> Episode:
 def _canvas(episode: Episode) -> tuple[Intrinsics, Size]:
     K, size = episode.intrinsics, episode.size
     if size is None:
-        size = _BLANK_SIZE if K is None else (max(round(2 * K[1, 2] + 1), 16), max(round(2 * K[0, 2] + 1), 16))
+        size = _BLANK_SIZE if K is None else (max(centred_size(K)[0], 16), max(centred_size(K)[1], 16))
     K = guess_intrinsics(size) if K is None else K
     growth = max(1, -(-_SHORTEST_LONG_SIDE // max(size)))
     drawn = fit_within((size[0] * growth, size[1] * growth), LONGEST_SIDE)

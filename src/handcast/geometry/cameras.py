@@ -32,10 +32,32 @@ def guess_intrinsics(size: Size) -> Intrinsics:
     return K
 
 
-def check_intrinsics(K: ndarray) -> Intrinsics:
-    if not (K.shape == (3, 3) and K[0, 0] > 0 and K[1, 1] > 0 and np.allclose(K[2], [0, 0, 1])):
+def check_intrinsics(K: ndarray, size: Size | None = None) -> Intrinsics:
+    """With the `size` of an uncropped picture, they must fit that too."""
+    if not (K.shape == (3, 3) and np.isfinite(K).all() and min(K[0, 0], K[1, 1]) > 0 and np.allclose(K[2], [0, 0, 1])):
         raise HandcastError("intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], with fx and fy over 0")
+    if size is not None and not intrinsics_fit(K, size):
+        height, width = centred_size(K)
+        raise HandcastError(
+            f"the intrinsics, with a focal length of {K[0, 0]:.4g}, suit a picture of about {width}×{height} and not "
+            f"this {size[1]}×{size[0]} one; give them in its upright pixels"
+        )
     return K
+
+
+def centred_size(K: Intrinsics) -> Size:
+    """The picture that has the lens's axis in its middle."""
+    return round(2 * K[1, 2] + 1), round(2 * K[0, 2] + 1)
+
+
+def intrinsics_fit(K: Intrinsics, size: Size) -> bool:
+    """An axis that is off centre passes, unless it lies where it would in a resized or turned picture."""
+    centred = np.array(centred_size(K), float)
+    if not ((centred > 0) & (centred < 2 * np.array(size))).all() or field_of_view(K, size) > 179.01:
+        return False
+    off, off_if_turned = np.log(centred / size), np.log(centred / size[::-1])
+    resized, turned = (abs(logs[0] - logs[1]) < 0.06 for logs in (off, off_if_turned))
+    return bool(np.abs(off).max() < 0.14 or (np.abs(off).max() < 1.5 and not resized and not turned))
 
 
 def field_of_view(K: Intrinsics, size: Size) -> float:

@@ -2,29 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, overload
+from typing import Self, overload
 
 import cv2
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from handcast.errors import HandcastError
-from handcast.files import PathLike, atomic, require_file
+from handcast.files import PathLike, atomic, content_digest, require_file
 from handcast.geometry.cameras import Size
-from handcast.limits import check_picture_size
+from handcast.media.decoding import Playback, opened, pictures_at, survey
 from handcast.media.images import Picture, resize
 
-# PyAV is imported where it is used, so that frames in memory need no codec.
-if TYPE_CHECKING:
-    import av
-
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".3gp", ".mpg", ".wmv")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".mov", ".m4v", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".ogv", ".avi", ".divx", ".wmv", ".asf"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".vob", ".mxf", ".flv", ".dv"),
+)
 LONGEST_HOURS = 24
+_RESULT = "Made by handcast"
+# OpenCV converts with BT.601's matrix, in limited range. Left to guess, players take BT.709's for large pictures.
+_COLOURS = {"colorspace": "smpte170m", "color_range": "tv", "color_primaries": "bt709", "color_trc": "bt709"}
 # Left, top, right and bottom, in upright pixels.
 Box = tuple[int, int, int, int]
 
@@ -35,6 +36,11 @@ class Video(ABC):
     @property
     @abstractmethod
     def size(self) -> Size: ...
+
+    @property
+    @abstractmethod
+    def is_whole(self) -> bool:
+        """Whether the pictures are known to be uncropped, and so to have the lens's axis near their middle."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -69,6 +75,7 @@ class ArrayVideo(Video):
 
     pixels: UInt8[np.ndarray, "pictures height width 3"]
     order: Int[np.ndarray, " frames"] = None  # type: ignore[assignment]  # Filled in: each picture once.
+    is_whole: bool = False
 
     def __post_init__(self) -> None:
         if self.pixels.ndim != 4 or self.pixels.shape[-1] != 3 or self.pixels.dtype != np.uint8:
@@ -87,7 +94,7 @@ class ArrayVideo(Video):
         return (resize(self.pixels[i], size or self.size) for i in self.order)
 
     def cropped(self, box: Box) -> Self:
-        return replace(self, pixels=self.pixels[:, box[1] : box[3], box[0] : box[2]])
+        return replace(self, pixels=self.pixels[:, box[1] : box[3], box[0] : box[2]], is_whole=False)
 
     def _select(self, index: slice | np.ndarray) -> Self:
         return replace(self, order=self.order[index])
@@ -101,34 +108,23 @@ class VideoFile(Video):
     times: Float[np.ndarray, " frames"]
     upright_size: Size
     crop: Box | None = None
+    playback: Playback = field(default_factory=Playback)
+    # The file's `content_digest` when it was opened, if that is known.
+    digest: str = ""
 
     @classmethod
     def open(cls, path: PathLike, fps: float | None = None) -> Self:
-        """Every frame of a file or, given `fps`, the nearest frame to each tick of that clock."""
+        """Every frame of a file or, given `fps`, the nearest frame to each tick of that clock, in real time."""
         path = require_file(path)
-        with _decoding(path) as (container, stream):
-            packets = [(p.pts, p.is_discard, p.is_corrupt) for p in container.demux(stream) if p.size]
-            stamps = [pts for pts, discard, _ in packets if pts is not None and not discard]
-            times = np.sort(stamps) * float(stream.time_base or 0)
-            # An MP4 lists its frames, so a copy that stopped early can be told from a short clip.
-            listed = len(stream.index_entries) if "mp4" in container.format.name else 0
-        if len(packets) < listed or (packets and packets[-1][2]):
-            raise HandcastError(f"{path} is cut short; copy or export it again")
-        with _decoding(path) as (container, stream):
-            first = next(container.decode(stream), None)
-        if first is None or not len(times):
-            raise HandcastError(f"{path} has no frames with timestamps; export it again as MP4")
-        # Frames before the first that decodes belong to a part that was cut off.
-        times = times[times > first.time - 1e-4]
-        if times[-1] - times[0] > LONGEST_HOURS * 3600:
+        times, size, playback = survey(path)
+        if (times[-1] - times[0]) / min(1, playback.slowed) > LONGEST_HOURS * 3600:
             raise HandcastError(f"{path} lasts over {LONGEST_HOURS} hours; cut it into shorter clips")
         if fps is not None:
-            ticks = np.arange(times[0], times[-1] + 0.5 / fps, 1 / fps)
+            step = playback.slowed / fps
+            ticks = np.arange(times[0], times[-1] + step / 2, step)
             # The nudge settles ties, as at half the rate, the same way every time.
-            times = times[np.searchsorted((times[:-1] + times[1:]) / 2, ticks - 0.02 / fps)]
-        turned = round(first.rotation / 90) % 2
-        size = (first.width, first.height) if turned else (first.height, first.width)
-        return cls(path.resolve(), times, size)
+            times = times[np.searchsorted((times[:-1] + times[1:]) / 2, ticks - 0.02 * step)]
+        return cls(path.resolve(), times, size, None, playback, content_digest(path))
 
     @property
     def size(self) -> Size:
@@ -137,34 +133,41 @@ class VideoFile(Video):
         left, top, right, bottom = self.crop
         return bottom - top, right - left
 
+    @property
+    def is_whole(self) -> bool:
+        return self.crop is None and bool(self.digest)
+
     def __len__(self) -> int:
         return len(self.times)
 
+    def is_in(self, path: Path) -> bool:
+        """Whether a file holds these frames: by its digest or, if none was recorded, by its size and times."""
+        with suppress(HandcastError, OSError):
+            if self.digest or path == self.path:
+                return path.is_file() and (not self.digest or content_digest(path) == self.digest)
+            other = VideoFile.open(path)
+            return other.size == self.upright_size and bool(np.isin(self.times, other.times).all())
+        return False
+
     def require_path(self) -> Path:
+        """The file, if it is still the one that was opened."""
         if not self.path.exists():
-            raise HandcastError(f"{self.path} is no longer there; put it back, or import the data again")
+            raise HandcastError(
+                f"{self.path} is no longer there; put it back, or find it with `handcast relink DATASET FOLDER`"
+            )
+        if self.digest and content_digest(self.path) != self.digest:
+            raise HandcastError(
+                f"{self.path} has been replaced since its hands were found; run `track` or `import` again, or find "
+                "the old video with `handcast relink DATASET FOLDER`"
+            )
         return self.path
 
     def frames(self, size: Size | None = None) -> Iterator[Picture]:
-        from av.video.reformatter import VideoReformatter
-
-        with _decoding(self.require_path()) as (container, stream):
-            frame, decoded, converter = None, container.decode(stream), VideoReformatter()
-            for time in self.times:
-                if frame is None or not -1e-4 < time - frame.time < 2:
-                    frame, decoded = None, _decode_from(container, stream, time)
-                while frame is None or frame.time < time - 1e-4:
-                    if (frame := next(decoded, None)) is None:
-                        raise HandcastError(f"{self.path} is cut short at {time:.2f} s; copy it again")
-                pixels = converter.reformat(frame, format="rgb24").to_ndarray()
-                yield resize(self._upright(pixels, frame.rotation), size or self.size)
-
-    def _upright(self, pixels: Picture, degrees: int) -> Picture:
-        picture = np.rot90(pixels, round(degrees / 90))
-        if self.crop is not None:
-            left, top, right, bottom = self.crop
-            picture = picture[top:bottom, left:right]
-        return np.ascontiguousarray(picture)
+        left, top, right, bottom = self.crop or (0, 0, None, None)
+        enough = size if size and self.crop is None else self.upright_size
+        for picture in pictures_at(self.require_path(), self.times, self.playback, enough):
+            picture = picture if self.crop is None else resize(picture, self.upright_size)[top:bottom, left:right]
+            yield resize(np.ascontiguousarray(picture), size or self.size)
 
     def cropped(self, box: Box) -> Self:
         x, y = (self.crop or (0, 0))[:2]
@@ -174,46 +177,33 @@ class VideoFile(Video):
         return replace(self, times=self.times[index])
 
 
-@contextmanager
-def _decoding(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.VideoStream"]]:
-    import av
-
-    try:
-        # A playlist saved as a video must not make FFmpeg reach for the network.
-        with av.open(str(path.resolve()), "r", options={"protocol_whitelist": "file"}) as container:
-            if not container.streams.video:
-                raise HandcastError(f"{path} holds no video; give a video file")
-            stream = container.streams.video[0]
-            check_picture_size(path, stream.width, stream.height)
-            yield container, stream
-    except av.FFmpegError as error:
-        raise HandcastError(f"{path} is not a readable video ({error.strerror}); copy or export it again") from error
-
-
-def _decode_from(
-    container: "av.container.InputContainer", stream: "av.VideoStream", time: float
-) -> Iterator["av.VideoFrame"]:
-    """Frames from `time` or before. In a file without an index a seek can land late, so it backs off."""
-    for margin in (0, 1, 16, LONGEST_HOURS * 3600):
-        container.seek(round((time - margin) / (stream.time_base or 1)), stream=stream)
-        decoded = container.decode(stream)
-        if (first := next(decoded, None)) is not None and first.time < time + 1e-4:
-            return chain([first], decoded)
-    return iter(())
+def is_result(path: Path) -> bool:
+    """Whether a file is a video that we drew or generated, and so is not footage."""
+    with suppress(HandcastError, OSError), opened(require_file(path)) as container:
+        return container.metadata.get("comment") == _RESULT
+    return False
 
 
 def write_video(
-    path: PathLike, pictures: Iterable[Picture], fps: float, quality: int = 20, key_frames: int | None = None
+    path: PathLike,
+    pictures: Iterable[Picture],
+    fps: float,
+    quality: int = 20,
+    key_frames: int | None = None,
+    *,
+    result: bool = False,
+    overwrite: bool = True,
 ) -> None:
     """Write H.264 that browsers play. `quality` is x264's CRF, and `key_frames` the most frames between two.
 
-    An odd side grows by one pixel.
+    An odd side grows by one pixel. A `result` is marked, so that it is never taken for footage.
     """
     import av
 
-    with atomic(path) as draft, av.open(str(draft), "w", options={"movflags": "faststart"}) as container:
+    with atomic(path, overwrite) as draft, av.open(str(draft), "w", options={"movflags": "faststart"}) as container:
+        container.metadata.update({"comment": _RESULT} if result else {})
         rate = Fraction(fps).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "superfast"})
+        stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "superfast"} | _COLOURS)
         if key_frames:
             stream.gop_size = key_frames
         # One thread keeps the file the same on any machine, and leaves the cores to parallel workers.

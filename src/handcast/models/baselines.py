@@ -25,4 +25,5 @@ def constant_velocity(past: Episode, horizon: int) -> Float[ndarray, "T 2 21 3"]
     return hold_still(past, horizon) + np.arange(1, horizon + 1)[:, None, None, None] * velocity
 
 
-BASELINES = {"hold still": hold_still, "constant velocity": constant_velocity}
+HOLD_STILL = "hold still"
+BASELINES = {HOLD_STILL: hold_still, "constant velocity": constant_velocity}

@@ -5,6 +5,7 @@ stands for the features that came with the data.
 """
 
 import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,8 +18,10 @@ import torch
 from jaxtyping import Float, Int, UInt8
 from numpy import ndarray
 from PIL import Image
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from handcast.downloads.hub import encoder_folder, encoder_key
 from handcast.errors import HandcastError
 from handcast.media.images import Picture, fit_within, resize
 
@@ -36,6 +39,11 @@ class ImageEncoder:
     name: str
     size: int = 224
     device: str = field(default="cpu", repr=False, compare=False)
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """What its features depend on."""
+        return repr(self), *_files_of(self.name)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -87,31 +95,43 @@ class TextEncoder:
     device: str = field(default="cpu", repr=False, compare=False)
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        model = pretrained("AutoModel", self.name, dtype=torch.float32)
-        tokenizer = pretrained("AutoTokenizer", self.name)
-        longest = model.config.get_text_config().max_position_embeddings
-        tokenizer.model_max_length = min(tokenizer.model_max_length, longest)
-        return tokenizer, model.to(self.device)
+    def key(self) -> tuple[object, ...]:
+        """What its features depend on."""
+        return repr(self), *_files_of(self.name)
 
-    @property
-    def network(self) -> nn.Module:
-        return self._loaded[1]
+    @cached_property
+    def _tokenizer(self) -> Any:
+        longest = pretrained("AutoConfig", self.name).get_text_config().max_position_embeddings
+        tokenizer = pretrained("AutoTokenizer", self.name)
+        tokenizer.model_max_length = min(tokenizer.model_max_length, longest)
+        return tokenizer
+
+    @cached_property
+    def network(self) -> Any:
+        return pretrained("AutoModel", self.name, dtype=torch.float32).to(self.device)
 
     @torch.inference_mode()
     def __call__(self, text: str) -> Float[ndarray, " width"]:
         return self.vector(self.tokens(text)).cpu().numpy()
 
+    def caveats(self, text: str) -> list[str]:
+        """What it drops of a sentence. Each follows the name of a model."""
+        if self.name == STORED or not text.strip():
+            return []
+        if self.name == WORDS:
+            return [] if len(self.tokens(text)) else ["finds no word in the sentence"]
+        return reading_caveats(self._tokenizer, text, self._tokenizer.model_max_length)
+
     def tokens(self, text: str) -> Int[Tensor, " tokens"]:
         if self.name == WORDS:
             return torch.tensor([zlib.crc32(word.encode()) % 128 for word in re.findall(r"\w+", text.lower())]).long()
-        return torch.tensor(self._loaded[0](text, truncation=True).input_ids, device=self.device)
+        return torch.tensor(self._tokenizer(text, truncation=True).input_ids, device=self.device)
 
     def vector(self, tokens: Int[Tensor, " tokens"]) -> Float[Tensor, " width"]:
         """Its values have a mean square of 1."""
         if self.name == WORDS:
             vector = torch.bincount(tokens, minlength=128).float()
-        elif hasattr(model := self._loaded[1], "text_projection"):
+        elif hasattr(model := self.network, "text_projection"):
             vector = model.text_projection(model.text_model(tokens[None]).pooler_output)[0]
         else:
             vector = model(input_ids=tokens[None]).last_hidden_state[0].mean(0)
@@ -120,7 +140,7 @@ class TextEncoder:
     def save_tokenizer(self, path: Path) -> None:
         """As a file of the `tokenizers` library, which gives the same tokens."""
         self.tokens("")  # A call leaves its truncation and padding set in the library's object.
-        self._loaded[0].backend_tokenizer.save(str(path))
+        self._tokenizer.backend_tokenizer.save(str(path))
 
 
 @dataclass(frozen=True)
@@ -135,20 +155,28 @@ class VisionLanguageEncoder:
     device: str = field(default="cpu", repr=False, compare=False)
 
     @cached_property
+    def key(self) -> tuple[object, ...]:
+        """What its features depend on."""
+        return repr(self), *_files_of(self.name)
+
+    @cached_property
     def _loaded(self) -> tuple[Any, Any, Any]:
         dtype = torch.float32 if self.device == "cpu" else "auto"
         model = pretrained("AutoModelForImageTextToText", self.name, dtype=dtype).to(self.device)
         if model.config.model_type.startswith("qwen"):
             # Qwen's own processor cannot load without torchvision, which it wants for video.
-            return (model, pretrained("AutoTokenizer", self.name), pretrained("AutoImageProcessor", self.name))
-        processor = pretrained("AutoProcessor", self.name)
-        if hasattr(processor.image_processor, "max_image_size"):
+            processor, images = pretrained("AutoTokenizer", self.name), pretrained("AutoImageProcessor", self.name)
+        else:
+            processor, images = pretrained("AutoProcessor", self.name), None
+        if not processor.chat_template:
+            raise _incomplete(self.name, "it has no chat template")
+        if images is None and hasattr(processor.image_processor, "max_image_size"):
             # SmolVLM's would enlarge the picture again, and take up to four times as long over it.
             token = model.config.vision_config.patch_size * model.config.scale_factor
             side = max(1, min(self.pixels, processor.image_processor.max_image_size["longest_edge"]) // token)
             processor.image_processor.max_image_size = {"longest_edge": side * token}
             processor.image_seq_len = side**2
-        return model, processor, None
+        return model, processor, images
 
     @torch.inference_mode()
     def __call__(self, picture: Picture, text: str) -> Float[ndarray, "tokens width"]:
@@ -175,8 +203,9 @@ class VisionLanguageEncoder:
         return torch.nn.functional.rms_norm(states, states.shape[-1:]).half().cpu().numpy()
 
 
-def pretrained(source: Any, name: str, **options: Any) -> Any:
-    """Load with a class, or one of transformers by name. The local cache goes first, so later runs need no network."""
+def pretrained(source: Any, name: str, subfolder: str = "", **options: Any) -> Any:
+    """Load with a class, or one of transformers by name, from the encoder's whole folder."""
+    folder = encoder_folder(name, subfolder)
     if isinstance(source, str):
         import transformers
 
@@ -184,12 +213,38 @@ def pretrained(source: Any, name: str, **options: Any) -> Any:
         transformers.logging.disable_progress_bar()
         source, options = getattr(transformers, source), options | {"trust_remote_code": False}
     try:
-        return source.from_pretrained(name, local_files_only=True, **options)
-    except (OSError, ValueError):
-        try:
-            return source.from_pretrained(name, **options)
-        except (OSError, ValueError) as error:
-            raise HandcastError(
-                f"could not load the encoder {name} ({str(error).splitlines()[0]}); "
-                "check the name, and connect to the model hub once to download it"
-            ) from error
+        loaded = source.from_pretrained(str(folder), local_files_only=True, **options)
+        # From a folder without its files, a tokenizer is made all the same, and knows no word.
+        tokenizer = getattr(loaded, "tokenizer", loaded)
+        if hasattr(tokenizer, "get_added_vocab") and len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:
+            raise ValueError("its tokenizer has no vocabulary")
+    except (OSError, ValueError, SafetensorError) as error:
+        raise _incomplete(name, str(error).strip().partition("\n")[0]) from error
+    return loaded
+
+
+def reading_caveats(tokenizer: Any, text: str, longest: int) -> list[str]:
+    """What of a sentence a tokenizer drops: words that it does not know or can only spell, and what does not fit."""
+
+    def is_unread(word: str) -> bool:
+        tokens = tokenizer.encode(word, add_special_tokens=False)
+        # Chinese and Japanese may fairly take a token for each character.
+        letters = [c for c in unicodedata.normalize("NFD", word) if c.isalpha()]
+        foreign = sum(not c.isascii() and not "\u3040" <= c <= "\u9fff" for c in letters)
+        spelled = foreign > max(3, len(letters) / 2) and len(tokens) > 0.75 * len(letters)
+        return spelled or (tokenizer.unk_token_id in tokens and tokenizer.unk_token not in word)
+
+    unread = " ".join(filter(is_unread, dict.fromkeys(text.split()[:longest])))
+    caveats = [f'cannot read "{unread[:80]}" in the sentence; put it in English'] if unread else []
+    if len(tokenizer.encode(text, truncation=True, max_length=longest + 1)) > longest:
+        caveats.append(f"reads only the sentence's first {longest} tokens; shorten it")
+    return caveats
+
+
+def _incomplete(name: str, reason: str) -> HandcastError:
+    fix = "copy all of its files" if Path(name).is_dir() else "connect to the model hub once to download it whole"
+    return HandcastError(f"could not load the encoder {name} ({reason}); {fix}")
+
+
+def _files_of(name: str) -> tuple[object, ...]:
+    return () if name in (PIXELS, WORDS, STORED) else encoder_key(name)

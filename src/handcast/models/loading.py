@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from handcast.errors import HandcastError, naming
+from handcast.data.provenance import Provenance
+from handcast.downloads.hub import snapshot
+from handcast.errors import HandcastError, naming, parsing
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE, read_facts
 from handcast.models.motion.config import Decoder
@@ -44,15 +46,20 @@ def load(
     paths = find_model(str(model))
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     with naming(paths[0]):
-        if read_facts(paths[0]).get("kind", "world model") != "world model":
-            return MotionModel(MotionNetwork.read(paths[0]).to(device), str(model), decoder, dtype)
-    from handcast.models.world.model import WorldModel
-    from handcast.models.world.weights import Weights
+        with parsing(paths[0], "a checkpoint"):
+            learned = Provenance.of(facts := read_facts(paths[0]))
+        loaded: MotionModel | WorldModel
+        if facts.get("kind", "world model") != "world model":
+            loaded = MotionModel(MotionNetwork.read(paths[0]).to(device), str(model), decoder, dtype)
+        else:
+            from handcast.models.world import model as world
+            from handcast.models.world.weights import Weights
 
-    forecasting = None if paths[-1].name == _STAGE2 else paths[-1]
-    weights = Weights(paths[0], forecasting, device, dtype, offload, str(encoders) if encoders else None)
-    with naming(paths[0]):
-        return WorldModel(weights, str(model))
+            forecasting = None if paths[-1].name == _STAGE2 else paths[-1]
+            weights = Weights(paths[0], forecasting, device, dtype, offload, str(encoders) if encoders else None)
+            loaded = world.WorldModel(weights, str(model))
+    loaded.learned_from = learned
+    return loaded
 
 
 def load_motion(model: PathLike, decoder: Decoder = "flow", **options: Any) -> MotionModel:
@@ -87,16 +94,13 @@ def find_model(name: str) -> list[Path]:
     # A slip in a local path is not sent to the hub.
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or path.parent.exists() or path.suffix == ".safetensors":
         raise missing
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
     try:
-        try:
-            return [Path(hf_hub_download(name, MODEL_FILE))]
-        except EntryNotFoundError:
-            return [Path(hf_hub_download(name, file)) for file in (_STAGE2, _STAGE3)]
-    except Exception as error:
-        raise missing from error
+        folder = snapshot(name, [MODEL_FILE, _STAGE2, _STAGE3], latest=True)
+    except HandcastError as error:
+        raise HandcastError(f"{missing} ({error})") from error
+    if not (files := _wanted([file.name for file in folder.glob("*")])):
+        raise missing
+    return [folder / file for file in files]
 
 
 def _wanted(names: list[str]) -> list[str]:

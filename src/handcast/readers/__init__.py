@@ -1,15 +1,20 @@
 """Episode files of other tools and of our own. A new format is one module and one entry of `_FORMATS`."""
 
-import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from handcast.data import Dataset, Episode, Prediction
 from handcast.data.archives import episode_of, read_arrays
-from handcast.data.dataset import MANIFEST
+from handcast.data.dataset import MANIFEST, is_dataset
+from handcast.data.finding import files_under
+from handcast.data.prediction import MOTION_FILE
 from handcast.data.table import is_table, read_table
 from handcast.errors import HandcastError, naming
 from handcast.files import PathLike, require_file
+from handcast.media.video import VideoFile
+from handcast.progress import note
 from handcast.readers.egodex import EGODEX
 from handcast.readers.holoassist import HOLOASSIST
 from handcast.readers.hot3d import HOT3D
@@ -35,9 +40,7 @@ def read_all(path: PathLike) -> Sequence[Episode]:
         if not (dataset := Dataset(path)):
             raise HandcastError(f"{path} holds no episodes; give another data set")
         return dataset
-    path, *others = find_recordings(path)
-    if others:
-        raise HandcastError(f"that folder holds {1 + len(others)} recordings; give one, or use `handcast import`")
+    path = _only_recording(path)
     with naming(path):
         if (kind := _format_of(path)) is _ARCHIVE:
             return _read_archive(path)
@@ -56,19 +59,59 @@ def read_clips(path: Path, companions: Companions) -> Iterator[Episode | str]:
 
 
 def find_recordings(source: Path) -> list[Path]:
-    """The file that stands for each recording under a folder, in a fixed order, or the one file given."""
+    """The file that stands for each recording under a folder, in a fixed order, or the one file given.
+
+    Our own exports count only where there are no recordings that they could be copies of, and forecasts only where
+    there is nothing else.
+    """
     if not source.is_dir():
         _format_of(require_file(source))
         return [source]
-    found = []
-    for folder, folders, names in os.walk(source):
-        # macOS leaves a hidden `._name` beside each file that it copies to a card.
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-        found += [path for path in paths if any(kind.marks(path) for kind in _FORMATS)]
-    if not found:
+    if is_dataset(source):
+        raise HandcastError(f"{source} is a data set already; use it as it is, or copy it with `Dataset.write`")
+    ranks = {path: _rank(path) for path in files_under(source) if any(kind.marks(path) for kind in _FORMATS)}
+    if not ranks:
         raise HandcastError(f"{source} holds no {_KNOWN} files, and is not a data set; check the path")
-    return found
+    best = min((rank for rank in ranks.values() if rank is not None), default=0)
+    if ours := [path for path, rank in ranks.items() if rank is not None and rank > best]:
+        note(f"left out, as handcast made it: {ours[0]}" + f" and {len(ours) - 1} more" * (len(ours) > 1))
+    return [path for path, rank in ranks.items() if rank in (best, None)]
+
+
+def files_of(path: Path, companions: Companions | None = None) -> Iterator[Path]:
+    """The files that `read_all` reads, videos included."""
+    if (path / MANIFEST).exists():
+        yield from (episode.video.path for episode in Dataset(path) if isinstance(episode.video, VideoFile))
+    else:
+        yield (path := _only_recording(path))
+        yield from filter(Path.is_file, _format_of(path).parts(path, companions or Companions()))
+
+
+def _only_recording(path: Path) -> Path:
+    """A result folder stands for its forecast, whatever was added to it, unless it is a recording's own folder."""
+    if (path / MOTION_FILE).is_file():
+        owners = (
+            file
+            for kind in _FORMATS
+            if kind.depth is not None
+            for file in path.glob("*/" * kind.depth + "*")
+            if kind.marks(file)
+        )
+        return next(owners, path / MOTION_FILE)
+    path, *others = find_recordings(path)
+    if others:
+        raise HandcastError(f"that folder holds {1 + len(others)} recordings; give one, or use `handcast import`")
+    return path
+
+
+def _rank(path: Path) -> int | None:
+    """0 for a recording, 1 for an export of ours, 2 for a forecast, and None for any other archive."""
+    if (kind := _format_of(path)) is _ARCHIVE:
+        with suppress(HandcastError, OSError, BadZipFile), ZipFile(require_file(path)) as archive:
+            names = archive.namelist()
+            return 2 if "observed.npy" in names else 1 if "episode.npy" in names else None
+        return None
+    return int(kind is _TABLE)
 
 
 def _read_archive(path: Path) -> Sequence[Episode]:

@@ -11,56 +11,62 @@ import numpy as np
 from handcast.data import Episode
 from handcast.errors import HandcastError
 from handcast.hands.skeleton import SIDES
-from handcast.media.video import VideoFile
+from handcast.progress import note
 from handcast.readers.openego import JOINTS_FILE
-from handcast.readers.sources import Companions, Format, hdf5_array
+from handcast.readers.sources import SPARE_FRAMES, Companions, Format, hdf5_array, with_video
 
 _JOINTS = ["Hand"] + [
     finger + joint
     for finger in ("Thumb", "IndexFinger", "MiddleFinger", "RingFinger", "LittleFinger")
     for joint in ("Knuckle", "IntermediateBase", "IntermediateTip", "Tip")
 ]
+# Every recording has this camera, for 1920×1080.
+_CAMERA = np.array([[736.6339, 0, 960], [0, 736.6339, 540], [0, 0, 1]])
 
 
 def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
     try:
         with h5py.File(path, "r") as file:
             camera = _array(file, "transforms/camera", (None, 4, 4))
-            frames = len(camera)
-            joints = [
-                [_array(file, f"transforms/{side}{joint}", (frames, 4, 4))[:, :3, 3] for joint in _JOINTS]
-                for side in SIDES
-            ]
-            valid = np.stack([_tracked(file, side, frames) for side in SIDES], 1)
-            intrinsics = _array(file, "camera/intrinsic", (3, 3))
+            joints = [_array(file, f"transforms/{side}{joint}", (None, 4, 4)) for side in SIDES for joint in _JOINTS]
+            # Fingers score about 0.5 when they are tracked well, so only the wrist's score is used.
+            names = [f"confidences/{side}Hand" for side in SIDES]
+            scores = [_array(file, name, (None,)) if name in file else np.ones(len(camera)) for name in names]
+            given = file.get("camera/intrinsic")
+            intrinsics = _array(file, "camera/intrinsic", (3, 3)) if getattr(given, "size", 0) else np.zeros((3, 3))
             attributes = {key: _text(value) for key, value in file.attrs.items()}
     except (OSError, KeyError, RuntimeError) as error:
         raise HandcastError(f"{path} is cut short or is not HDF5; copy or download it again") from error
     task, part = path.resolve().parent.name, path.resolve().parent.parent.name
     labels = {"task": task, "object": attributes.get("object"), "scene": attributes.get("environment")}
     labels["split"] = "test" if part == "test" else "train" if re.fullmatch(r"part\d|extra", part) else None
-    videos = [video for suffix in (".mp4", ".MP4") if (video := path.with_suffix(suffix)).exists()]
+    lengths = [len(array) for array in (camera, *joints, *scores)]
+    if max(lengths) - (frames := min(lengths)) > SPARE_FRAMES:
+        raise HandcastError(f"its poses have from {frames} to {max(lengths)} frames; download it again")
+    if not np.nan_to_num(intrinsics[0, 0]):
+        note(f"{path}: its intrinsics are empty, so those of EgoDex's camera are used")
+        intrinsics = _CAMERA.copy()
+    fields = {
+        "joints": np.stack([poses[:frames, :3, 3] for poses in joints], 1).reshape(frames, 2, len(_JOINTS), 3),
+        "valid": np.stack([score[:frames] > 0 for score in scores], 1),
+        "T_world_camera": camera[:frames],
+    }
+    video = next(filter(Path.exists, _videos(path, companions)), None)
     yield Episode(
-        joints=np.array(joints).transpose(2, 0, 1, 3),
-        valid=valid,
-        T_world_camera=camera,
-        intrinsics=intrinsics,
+        **with_video(path, fields | {"intrinsics": intrinsics}, video, list(fields)),
         text=_caption(attributes),
         name=f"{task}/{path.stem}",
-        video=VideoFile.open(videos[0]) if videos else None,
         up=np.array([0.0, 1.0, 0.0]),
         labels={key: value for key, value in labels.items() if value},
     )
 
 
+def _videos(path: Path, companions: Companions) -> list[Path]:
+    return [path.with_suffix(suffix) for suffix in (".mp4", ".MP4")]
+
+
 def _array(file: h5py.File, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
     return hdf5_array(file, name, shape, "an EgoDex episode")
-
-
-def _tracked(file: h5py.File, side: str, frames: int) -> np.ndarray:
-    # Fingers score about 0.5 when they are tracked well, so only the wrist's score is used.
-    name = f"confidences/{side}Hand"
-    return _array(file, name, (frames,)) > 0 if name in file else np.ones(frames, bool)
 
 
 def _text(value: Any) -> str:
@@ -80,4 +86,4 @@ def _marks(path: Path) -> bool:
     return path.suffix.lower() in (".hdf5", ".h5") and not path.with_name(JOINTS_FILE).exists()
 
 
-EGODEX = Format(_marks, _clips)
+EGODEX = Format(_marks, _clips, parts=_videos)

@@ -12,19 +12,20 @@ import numpy as np
 from numpy import ndarray
 
 from handcast.data import Episode
+from handcast.data.clock import FPS, frames_between, nearest, resampled
 from handcast.data.episode import Span
 from handcast.data.splits import PARTS
 from handcast.errors import HandcastError, parsing
 from handcast.files import require_file
 from handcast.geometry import is_rigid, resize_intrinsics
 from handcast.media.video import VideoFile
-from handcast.readers.clock import FPS, frames_between, nearest, resampled
 from handcast.readers.sources import Companions, Format
+from handcast.tables import read_text
 
 # Of its 26 joints we leave out the palm and the four fingers' metacarpals.
 _JOINTS = [joint for joint in range(1, 26) if joint not in (6, 11, 16, 21)]
 # Its cameras have x forward, y left and z up.
-_T_THEIRS_OURS = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+T_HOLOLENS_OURS = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 _TICKS = 10**7
 _VIDEOS = "Video_pitchshift.mp4", "Video_compress.mp4"
 
@@ -33,6 +34,12 @@ class _Action(NamedTuple):
     span: Span
     verb: str
     noun: str
+
+
+class _Annotation(NamedTuple):
+    activity: str
+    actions: list[_Action]
+    rate: float | None
 
 
 def _whole(poses: Path, companions: Companions) -> Episode:
@@ -61,7 +68,7 @@ def _recording(poses: Path, companions: Companions) -> tuple[Episode, list[_Acti
     with parsing(poses, "rows of two times and a 4×4 pose"):
         rows = _rows(poses)
         times = _seconds(rows, origin)
-        cameras = np.array([row[2:] for row in rows], float).reshape(len(rows), 4, 4) @ _T_THEIRS_OURS
+        cameras = np.array([row[2:] for row in rows], float).reshape(len(rows), 4, 4) @ T_HOLOLENS_OURS
     if not (posed := is_rigid(cameras)).any():
         raise HandcastError(f"{poses} holds no camera pose; download it again")
     times, cameras = times[posed], cameras[posed]
@@ -75,7 +82,7 @@ def _recording(poses: Path, companions: Companions) -> tuple[Episode, list[_Acti
     joints, valid = zip(
         *(_hand(export / "Hands" / f"{side}_sync.txt", origin, clock) for side in ("Left", "Right")), strict=True
     )
-    activity, actions = _annotation(name, export, companions.annotations)
+    activity, actions, _ = _annotation(name, export, companions.annotations)
     actions = [a._replace(span=Span(a.span.start - clock[0], a.span.end - clock[0], a.span.text)) for a in actions]
     labels = {"recording": name, "scene": name, "activity": activity, "split": _split(name, export, companions.splits)}
     episode = Episode(
@@ -123,7 +130,7 @@ def _hand(path: Path, origin: int, clock: ndarray) -> tuple[ndarray, ndarray]:
 
 
 def _rows(path: Path) -> list[list[str]]:
-    return [row for line in require_file(path).read_text("utf-8-sig").splitlines() if (row := line.split())]
+    return [row for line in read_text(path).splitlines() if (row := line.split())]
 
 
 def _seconds(rows: list[list[str]], origin: int) -> ndarray:
@@ -138,15 +145,19 @@ def _nearby(export: Path, given: Path | None, *patterns: str) -> list[Path]:
     return [path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern))]
 
 
-def _annotation(name: str, export: Path, given: Path | None) -> tuple[str, list[_Action]]:
-    for path in _nearby(export, given, f"{name}.json", f"labels/{name}.json", "data-annotation*.json"):
+def _annotation_files(name: str, export: Path, given: Path | None) -> list[Path]:
+    return _nearby(export, given, f"{name}.json", f"labels/{name}.json", "data-annotation*.json")
+
+
+def _annotation(name: str, export: Path, given: Path | None) -> _Annotation:
+    for path in _annotation_files(name, export, given):
         if name in (recordings := _annotations(path, path.stat().st_mtime_ns)):
             return recordings[name]
-    return "", []
+    return _Annotation("", [], None)
 
 
 @lru_cache(2)
-def _annotations(path: Path, version: int) -> dict[str, tuple[str, list[_Action]]]:
+def _annotations(path: Path, version: int) -> dict[str, _Annotation]:
     def action(event: dict) -> _Action:
         words = [str(event["attributes"].get(key, "none")).replace("_", " ") for key in ("Verb", "Adjective", "Noun")]
         start, end = (np.clip(float(event[key]), -1e7, 1e7) for key in ("start", "end"))
@@ -157,17 +168,22 @@ def _annotations(path: Path, version: int) -> dict[str, tuple[str, list[_Action]
     with parsing(path, "HoloAssist's annotations"):
         document = json.loads(path.read_bytes())
         return {
-            recording.get("video_name", path.stem): (
+            recording.get("video_name", path.stem): _Annotation(
                 recording.get("taskType", ""),
                 [action(event) for event in recording["events"] if event["label"] == "Fine grained action"],
+                float(recording.get("videoMetadata", {}).get("video", {}).get("fps") or 0) or None,
             )
             for recording in (document if isinstance(document, list) else [document])
         }
 
 
-def _split(name: str, export: Path, given: Path | None) -> str:
+def _split_files(export: Path, given: Path | None) -> list[Path]:
     patterns = [f"{folder}{part}-v*.txt" for part in PARTS for folder in ("", "data-splits*/")]
-    for path in _nearby(export, given, "data-splits*.zip", *patterns):
+    return _nearby(export, given, "data-splits*.zip", *patterns)
+
+
+def _split(name: str, export: Path, given: Path | None) -> str:
+    for path in _split_files(export, given):
         with parsing(path, "lists of recordings"):
             if path.suffix == ".zip":
                 with zipfile.ZipFile(path) as archive:
@@ -180,4 +196,24 @@ def _split(name: str, export: Path, given: Path | None) -> str:
     return ""
 
 
-HOLOASSIST = Format(lambda path: path.name == "Pose_sync.txt" and path.resolve().parent.name == "Video", _clips, _whole)
+def recorded_rate(name: str, annotations: Path) -> float | None:
+    """The frames a second of a recording's video, as its annotation gives them."""
+    return _annotation(name, annotations, annotations).rate
+
+
+def video_files(export: Path) -> list[Path]:
+    return [*(export / name for name in _VIDEOS), export / "Video" / "Intrinsics.txt"]
+
+
+def _parts(poses: Path, companions: Companions) -> list[Path]:
+    export = poses.resolve().parent.parent
+    own = (export / name for name in ("Video/VideoMp4Timing.txt", "Hands/Left_sync.txt", "Hands/Right_sync.txt"))
+    notes = _annotation_files(export.parent.name, export, companions.annotations)
+    return [*own, *video_files(export), *notes, *_split_files(export, companions.splits)]
+
+
+def _marks(path: Path) -> bool:
+    return path.name == "Pose_sync.txt" and path.resolve().parent.name == "Video"
+
+
+HOLOASSIST = Format(_marks, _clips, _whole, _parts, depth=2)

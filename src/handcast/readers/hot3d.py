@@ -10,16 +10,24 @@ from numpy import ndarray
 from scipy.spatial.transform import Rotation
 
 from handcast.data import Episode
+from handcast.data.clock import FPS, frames_between, nearest, resampled
 from handcast.errors import parsing
 from handcast.files import require_file
 from handcast.geometry import rigid, transform_points
-from handcast.readers.clock import FPS, frames_between, nearest, resampled
 from handcast.readers.sources import Companions, Format
+from handcast.tables import read_text
 
 # Our joints among its landmarks. It has none at the base of the thumb, so its last, the palm, is moved there.
 _LANDMARKS = [5, 20, 6, 7, 0, 8, 9, 10, 1, 11, 12, 13, 2, 14, 15, 16, 3, 17, 18, 19, 4]
 # Metres. A hand further than this from the head is a pose that was never solved.
 _REACH = 1.5
+_PARTS = (
+    "headset_trajectory.csv",
+    "masks/mask_qa_pass.csv",
+    "umetrack_hand_user_profile.json",
+    "camera_models.json",
+    "mps/slam/online_calibration.jsonl",
+)
 
 
 def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
@@ -116,11 +124,16 @@ def _pose(translation: object, wxyz: object) -> ndarray:
 
 
 def _table(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(require_file(path).read_text("utf-8-sig").splitlines()))
+    return list(csv.DictReader(read_text(path).splitlines()))
 
 
 def _times(rows: list[dict[str, str]], origin: int) -> ndarray:
     return np.array([(int(row["timestamp[ns]"]) - origin) / 1e9 for row in rows])
 
 
-HOT3D = Format(lambda path: path.name == "umetrack_hand_pose_trajectory.jsonl", _clips)
+HOT3D = Format(
+    lambda path: path.name == "umetrack_hand_pose_trajectory.jsonl",
+    _clips,
+    parts=lambda path, _: (path.resolve().parent / name for name in _PARTS),
+    depth=0,
+)

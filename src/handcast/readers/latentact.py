@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ from handcast.data import Episode
 from handcast.errors import HandcastError, naming, parsing
 from handcast.files import require_file
 from handcast.geometry import invert, is_rigid, transform_points
+from handcast.media.video import VideoFile
 from handcast.pickles import read_pickle
-from handcast.readers.holoassist import open_video
+from handcast.readers.holoassist import T_HOLOLENS_OURS, open_video, recorded_rate, video_files
 from handcast.readers.sources import Companions, Format
+from handcast.tables import read_text
 
 _FILE = re.compile(r"contact_(\d+)_(\d+)_fix\.pkl|arctic_(?P<part>train|val)_r\.pkl")
 # Its names for the four levels of generalisation.
 _LEVELS = {"tasks": "task", "categories": "object", "actions": "action", "instances": "scene"}
-_KIND = "LatentAct's clips"
+_KIND, _RATE = "LatentAct's clips", "recorded fps"
 
 
 def _clips(path: Path, companions: Companions) -> Iterator[Episode | str]:
@@ -42,12 +45,51 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode | str]:
                 text = str(clip["tasks"]).replace("_", " ")
                 action, _, thing = str(clip["tasks"]).partition(" ")
                 own = own | {"recording": key[0], "scene": key[0], "task": text, "action": action, "object": thing}
+                if (
+                    not match["part"]
+                    and companions.annotations
+                    and (rate := recorded_rate(key[0], companions.annotations))
+                ):
+                    own[_RATE] = f"{rate:g}"
                 # HoloAssist's hands were fitted by a network, and ARCTIC's come from motion capture.
                 yield Episode(
                     **fields, text=text, name=name, source="measured" if match["part"] else "model-labelled", labels=own
                 )
         except HandcastError as error:
             yield str(error)
+
+
+def is_as_published(episode: Episode) -> bool:
+    """Whether it is one of the HoloAssist clips, with the published cameras and frame rate."""
+    match = _FILE.fullmatch(PurePosixPath(episode.labels.get("file", "")).name)
+    return bool(match and not match["part"])
+
+
+def corrected(episode: Episode) -> Episode:
+    """A HoloAssist clip as it was recorded. The published hands are in OpenCV's axes, but were carried into the first
+    frame by camera motion in HoloLens's; and every clip counts as 30 frames a second."""
+    rate = float(episode.labels.get(_RATE, 0))
+    if not rate and isinstance(video := episode.video, VideoFile):
+        rate = (len(video) - 1) / float(np.ptp(video.times)) if len(video) > 1 else episode.fps
+    if not rate:
+        raise HandcastError(
+            "LatentAct's HoloAssist clips run at 17 to 30 frames a second and do not say which, so they cannot be "
+            "mixed with other data; import them again with --annotations or --videos"
+        )
+    cameras = T_HOLOLENS_OURS.T @ episode.T_world_camera @ T_HOLOLENS_OURS
+    T_true_published = cameras @ invert(episode.T_world_camera)
+    assert episode.contact_points is not None
+    touching = episode.contact_points.any(-1, keepdims=True)
+    points = transform_points(T_true_published, episode.contact_points[:, None])[:, 0] * touching
+    return replace(
+        episode,
+        joints=transform_points(T_true_published[:, None], episode.joints),
+        T_world_camera=cameras,
+        contact_points=points,
+        point=points[touching.argmax()] if touching.any() else None,
+        point_frame=int(touching.argmax()) if touching.any() else None,
+        fps=rate,
+    )
 
 
 def _motion(clip: dict[str, Any]) -> dict[str, Any]:
@@ -134,8 +176,8 @@ def _published_splits(path: Path, count: int, companions: Companions) -> list[di
 @lru_cache(1)
 def _numbering(folder: Path, listing: Path, settings: Path) -> tuple[dict[str, int], dict[int, dict[str, str]]]:
     starts, total = {}, 0
-    with parsing(listing, "a list of contact files, in UTF-8"):
-        for name in (match[0] for match in _FILE.finditer(require_file(listing).read_text("utf-8-sig"))):
+    with parsing(listing, "a list of contact files"):
+        for name in (match[0] for match in _FILE.finditer(read_text(listing))):
             starts[name], total = total, total + len(read_pickle(folder / name)["names"])
     labels: dict[int, dict[str, str]] = {}
     with parsing(settings, "LatentAct's settings.json"):
@@ -150,4 +192,12 @@ def _numbering(folder: Path, listing: Path, settings: Path) -> tuple[dict[str, i
     return starts, labels
 
 
-LATENTACT = Format(lambda path: bool(_FILE.fullmatch(path.name)), _clips)
+def _parts(path: Path, companions: Companions) -> Iterator[Path]:
+    yield from sorted(path.resolve().parent.parent.glob("*_feats/[!.]*feat*.pkl"))
+    for given in (companions.splits, companions.listing, companions.annotations):
+        yield from () if given is None else sorted(given.rglob("*.json")) if given.is_dir() else [given]
+    for export in sorted(companions.videos.glob("*/Export_py")) if companions.videos else ():
+        yield from video_files(export)
+
+
+LATENTACT = Format(lambda path: bool(_FILE.fullmatch(path.name)), _clips, parts=_parts)

@@ -9,10 +9,10 @@ import numpy as np
 
 from handcast.data import Episode
 from handcast.data.episode import Span
+from handcast.data.finding import is_our_video
 from handcast.errors import parsing
 from handcast.hands.skeleton import SIDES
-from handcast.media.video import VideoFile
-from handcast.readers.sources import Companions, Format, hdf5_array
+from handcast.readers.sources import Companions, Format, hdf5_array, with_video
 
 JOINTS_FILE, _KIND = "joints.hdf5", "an OpenEgo episode"
 
@@ -23,7 +23,9 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
         # The file's joint names are wrong; the order is ours.
         joints = np.stack([hdf5_array(file, f"{side}_hand", (None, 21, 3), _KIND) for side in SIDES], 1)
         seen = np.stack([hdf5_array(file, f"{side}_hand_visibility", (len(joints),), _KIND) for side in SIDES], 1)
-        intrinsics = hdf5_array(file, "intrinsics", (3, 3), _KIND) if "intrinsics" in file else None
+        intrinsics = (
+            hdf5_array(file, "intrinsics", (3, 3), _KIND) if getattr(file.get("intrinsics"), "size", 0) else None
+        )
     with parsing(notes := folder / "annotation.json", "OpenEgo's annotation"):
         annotation = json.loads(notes.read_bytes()) if notes.exists() else {}
         spans = [
@@ -31,21 +33,26 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
             for a in annotation.get("actions", [])
         ]
         text, fps = annotation.get("task", ""), float(annotation.get("video_info", {}).get("fps", 30))
-    videos = [video for video in sorted(folder.glob("*.mp4")) if not video.name.startswith(".")]
     name = f"{folder.parent.name}/{folder.name}"
     # The hands are in each frame's own camera, whose motion is not given.
+    fields = {"joints": joints, "valid": (seen > 0) & joints.any((2, 3)) & np.isfinite(joints).all((2, 3))}
     yield Episode(
-        joints,
-        (seen > 0) & joints.any((2, 3)) & np.isfinite(joints).all((2, 3)),
-        intrinsics=intrinsics,
+        **with_video(path, fields | {"intrinsics": intrinsics}, next(_videos(folder), None), list(fields)),
         text=text,
         fps=fps,
         name=name,
-        video=VideoFile.open(videos[0]) if videos else None,
         camera_translation_known=False,
         spans=tuple(spans),
         labels={"recording": name},
     )
 
 
-OPENEGO = Format(lambda path: path.name == JOINTS_FILE, _clips)
+def _videos(folder: Path) -> Iterator[Path]:
+    return (video for video in sorted(folder.glob("[!.]*.mp4")) if not is_our_video(video))
+
+
+def _parts(path: Path, companions: Companions) -> list[Path]:
+    return [path.with_name("annotation.json"), *_videos(path.resolve().parent)]
+
+
+OPENEGO = Format(lambda path: path.name == JOINTS_FILE, _clips, parts=_parts, depth=0)

@@ -1,16 +1,21 @@
 """What the readers share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from handcast.data import Episode
 from handcast.errors import HandcastError
+from handcast.geometry.cameras import centred_size, check_intrinsics, intrinsics_fit, resize_intrinsics
 from handcast.limits import MOST_FRAMES
+from handcast.media.video import VideoFile
+from handcast.progress import note
+
+SPARE_FRAMES = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,28 @@ class Format(NamedTuple):
     clips: Callable[[Path, Companions], Iterator[Episode | str]]
     # The whole recording, where that is more than its first clip.
     whole: Callable[[Path, Companions], Episode] | None = None
+    # The other files that it is read from, whether or not they are there yet.
+    parts: Callable[[Path, Companions], Iterable[Path]] = lambda path, companions: ()
+    # How many folders up from that file the recording's own folder is, if it has one.
+    depth: int | None = None
+
+
+def with_video(path: Path, fields: dict[str, Any], video: Path | None, per_frame: Sequence[str]) -> dict[str, Any]:
+    """A recording's fields with its video. Copies of public data sets have resized videos, and a label or a frame too
+    many at the end."""
+    if video is None:
+        return fields
+    pictures, frames, K = VideoFile.open(video), len(fields["joints"]), fields.get("intrinsics")
+    if 0 < abs(len(pictures) - frames) <= SPARE_FRAMES:
+        note(f"{path}: its video has {len(pictures)} frames and its poses {frames}, so the longer loses its end")
+        frames = min(frames, len(pictures))
+        pictures, fields = pictures[:frames], fields | {name: fields[name][:frames] for name in per_frame}
+    if K is not None and not intrinsics_fit(check_intrinsics(K), pictures.size):
+        (height, width), scale = pictures.size, pictures.size[1] / max(1, centred_size(K)[1])
+        if abs(scale * centred_size(K)[0] / height - 1) < 0.03:
+            note(f"{path}: its intrinsics are for another size, and are scaled to its {width}×{height} video")
+            K = resize_intrinsics(K, centred_size(K), pictures.size)
+    return fields | {"video": pictures, "intrinsics": K}
 
 
 def hdf5_array(file: h5py.File, name: str, shape: tuple[int | None, ...], kind: str) -> np.ndarray:

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from handcast.errors import HandcastError, parsing
 from handcast.files import PathLike, require_file
+from handcast.tables import read_text
 
 SURFACE_SUFFIXES = ".ply", ".obj", ".stl", ".off", ".glb", ".xyz", ".npy"
 _MOST_MEGABYTES, _SAMPLES = 256, 2048
@@ -34,7 +35,7 @@ def _points(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         return np.load(path, mmap_mode="r", allow_pickle=False)
     if path.suffix.lower() == ".xyz":
-        return np.loadtxt(path, usecols=(0, 1, 2), ndmin=2, encoding="utf-8-sig")
+        return np.loadtxt(read_text(path).splitlines(), usecols=(0, 1, 2), ndmin=2)
     import trimesh
 
     with path.open("rb") as file:

@@ -12,7 +12,7 @@ from numpy import ndarray
 from numpy.random import Generator
 
 from handcast.data import Dataset, Episode
-from handcast.data.dataset import new_dataset, store_video
+from handcast.data.writing import new_dataset, store_video
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.geometry import intrinsics_from_fov, invert, project, transform_points
@@ -72,7 +72,7 @@ class Simulator:
             fps=FPS,
             name=f"simulated-{self.seed}-{index}",
             source="simulated",
-            video=ArrayVideo(np.stack(list(film.pictures(K, self.size)))),
+            video=ArrayVideo(np.stack(list(film.pictures(K, self.size))), is_whole=True),
             up=UP,
             contacts=take.contacts,
             point=touching.mean(0),

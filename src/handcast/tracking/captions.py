@@ -1,7 +1,5 @@
 """A table of `video,text`, as people and spreadsheets save one."""
 
-import csv
-import io
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,9 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from handcast.errors import HandcastError, naming
-from handcast.files import require_file
-
-_COLUMNS = ("video", "text")
+from handcast.tables import read_columns
 
 
 class Caption(NamedTuple):
@@ -21,11 +17,15 @@ class Caption(NamedTuple):
 
 
 def read_captions(path: Path) -> list[Caption]:
+    captions = []
     with naming(path):
-        try:
-            return _parse(require_file(path).read_text("utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise HandcastError('it is not UTF-8 text; save it as "CSV UTF-8"') from error
+        for line, cells in read_columns(path, ("video", "text")).rows:
+            video, text = map(str.strip, cells)
+            if text and not video:
+                raise HandcastError(f"line {line} has a text and no video; name the video")
+            if text:
+                captions.append(Caption(line, video, " ".join(text.split())))
+    return captions
 
 
 def match_captions(captions: Sequence[Caption], names: Sequence[str]) -> tuple[dict[str, str], list[Caption]]:
@@ -56,37 +56,6 @@ def match_captions(captions: Sequence[Caption], names: Sequence[str]) -> tuple[d
                 f"lines {earlier.line} and {caption.line} give {caption.video} different texts; keep one"
             )
     return {name: caption.text for name, caption in chosen.items()}, unused
-
-
-def _parse(table: str) -> list[Caption]:
-    lines = io.StringIO(table).readlines()
-    for skipped, line in enumerate(lines[:100]):
-        for delimiter in ",;\t|":
-            header = [cell.strip().strip('"').casefold() for cell in line.split(delimiter)]
-            if set(_COLUMNS) <= set(header):
-                return _rows(lines[skipped:], skipped, delimiter)
-    raise HandcastError("it has no header row with the columns video and text; add one")
-
-
-def _rows(lines: list[str], skipped: int, delimiter: str) -> list[Caption]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    captions = []
-    try:
-        header = [cell.strip().casefold() for cell in next(reader)]
-        if any(header.count(column) != 1 for column in _COLUMNS):
-            raise HandcastError("its header must name the columns video and text once each")
-        for row in reader:
-            line, cells = skipped + reader.line_num, [cell.strip() for cell in row] + [""] * len(header)
-            if any(cells[len(header) :]):
-                raise HandcastError(f"line {line} has more cells than the header; put quotes around its text")
-            video, text = (cells[header.index(column)] for column in _COLUMNS)
-            if text and not video:
-                raise HandcastError(f"line {line} has a text and no video; name the video")
-            if text:
-                captions.append(Caption(line, video, " ".join(text.split())))
-    except csv.Error as error:
-        raise HandcastError(f"line {skipped + reader.line_num} is not valid CSV ({error}); check its quotes") from error
-    return captions
 
 
 def _parts(name: str) -> tuple[str, ...]:

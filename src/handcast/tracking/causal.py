@@ -17,6 +17,8 @@ from handcast.tracking.smoothing import Filter
 
 # A hand that was lost coasts for this many frames.
 _COAST = 2
+# After this many frames without a picture, a filter goes by the next one alone.
+_FORGOTTEN = 60
 
 Frame = tuple[Float[ndarray, "2 21 3"], Bool[ndarray, "2"]]
 
@@ -49,6 +51,12 @@ class CausalLifter:
         self._hands: dict[Hashable, _Hand] = {}
         self._owners: dict[int, Hashable] = {}
 
+    def skip(self, frames: int) -> None:
+        """Frames that never came. The filters run on, so that the way a hand has gone is not taken for speed."""
+        for hand in self._hands.values():
+            for _ in range(min(frames, _FORGOTTEN)):
+                hand.step(None, np.eye(3), 0.0)
+
     def step(self, tracks: Mapping[Hashable, Detection | None], R_world_camera: ndarray, delay: float = 0.0) -> Frame:
         """`tracks` has each open track's detection in this frame, if any. One that is left out is forgotten."""
         self._hands = {key: self._hands.get(key) or _Hand(self._length) for key in tracks}
@@ -80,10 +88,13 @@ class LiveTracker:
 
     def __init__(self, detector: HandDetector, K: Intrinsics, size: Size, length: float) -> None:
         self._hands, self._camera = Associator(detector, K, live=True), CameraTracker(K, size)
-        self._lifter, self._frame = CausalLifter(length), -1
+        self._lifter, self._frame, self._late = CausalLifter(length), -1, 0.0
 
-    def step(self, picture: Picture) -> tuple[Frame, Float[ndarray, "3 3"]]:
-        self._frame += 1
+    def step(self, picture: Picture, frames: float = 1.0) -> tuple[Frame, Float[ndarray, "3 3"]]:
+        """`frames` is the time since the last picture, in the stream's usual steps."""
+        ticks = max(1, round(frames + self._late))
+        self._frame, self._late = self._frame + 1, float(np.clip(frames + self._late - ticks, -0.5, 0.5))
+        self._lifter.skip(ticks - 1)
         R_world_camera = self._camera.step(picture, self._hands.step(self._frame, picture))
         found: dict[Hashable, Detection | None] = {track: track.live.get(self._frame) for track in self._hands.tracks}
-        return self._lifter.step(found, R_world_camera), R_world_camera
+        return self._lifter.step(found, R_world_camera, self._late), R_world_camera

@@ -1,24 +1,30 @@
 """A folder of videos to a data set, in parallel, resuming where an earlier run stopped."""
 
-from contextlib import ExitStack
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from handcast.data import Episode
-from handcast.data.dataset import DatasetWriter
-from handcast.errors import HandcastError, naming
-from handcast.files import PathLike, find_files
-from handcast.geometry import intrinsics_from_fov
-from handcast.media.footage import open_footage
-from handcast.media.video import VIDEO_SUFFIXES, Box
+from handcast.data import Dataset, Episode
+from handcast.data.finding import find_videos
+from handcast.data.splits import recording_of
+from handcast.data.writing import DatasetWriter
+from handcast.errors import HandcastError, failure, naming
+from handcast.files import PathLike, require_file
+from handcast.geometry import field_of_view, intrinsics_from_fov
+from handcast.media.decoding import upright_size
+from handcast.media.footage import Holding, holding, open_footage
+from handcast.media.video import Box, VideoFile
 from handcast.parallel import in_parallel
 from handcast.progress import note, with_progress
 from handcast.tracking.captions import match_captions, read_captions
 from handcast.tracking.mediapipe import MediaPipeDetector
 from handcast.tracking.networks import network_files
-from handcast.tracking.tracker import checked_hand_length, track_footage
+from handcast.tracking.resuming import catch_up
+from handcast.tracking.tracker import checked_hand_length, recording_label, track_footage
 
 
 class Outcome(NamedTuple):
@@ -35,6 +41,13 @@ class _Settings:
     hand_length: float
 
 
+class _Tracked(NamedTuple):
+    episode: Episode
+    # If the field of view was guessed.
+    guess: str
+    remarks: tuple[str, ...]
+
+
 def track_folder(
     source: PathLike,
     out: PathLike,
@@ -43,62 +56,96 @@ def track_folder(
     fov: float | None = None,
     crop: Box | None = None,
     hand_length: float | None = None,
+    recording: str | None = None,
     networks: PathLike | None = None,
     workers: int | None = None,
 ) -> Outcome:
     """Track one file, or every video under a folder, into the data set `out`.
 
-    Called again with the same source and options, it tracks only the files that the data set lacks.
+    Called again with the same options, it tracks only the files that are new or have been replaced.
     """
     source = Path(source)
-    files = find_files(source, VIDEO_SUFFIXES)
     root = source if source.is_dir() else source.parent
-    paths = {file.relative_to(root).as_posix(): file for file in files}
+    paths = {file.relative_to(root).as_posix(): file for file in find_videos(source)}
     texts = _texts(Path(captions), list(paths)) if captions else {}
+    groups = _recordings(recording, list(paths)) if recording else {}
     settings = _Settings(fov, crop, checked_hand_length(hand_length))
     if fov is not None:
         intrinsics_from_fov(fov, (1, 1))  # A slip is refused once, and not once for each file.
     network_files(networks)  # Likewise, and the workers find the download done.
 
-    skipped, guessed = [], False
-    with DatasetWriter(out, {"track": str(source.resolve())} | asdict(settings)) as writer, ExitStack() as stack:
-        for name, text in zip(writer.names, writer.texts, strict=True):
-            if name in paths and texts.get(name, "") != text:
-                raise HandcastError(f"{out} holds {name} with another caption; use the same captions, or another --out")
-        done = set(writer.names)
+    skipped, guessed, job = [], False, asdict(settings) | {"recording": recording}
+    with DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
+        done, outdated = catch_up(writer, paths, texts)
         names = [name for name in paths if name not in done]
-        if done:
+        if writer.earlier:
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
-        results = in_parallel(partial(_track_file, settings, networks), [paths[name] for name in names], workers)
+        files = [paths[name] for name in names]
+        work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), networks)
+        results = in_parallel(work, files, workers, lambda path: f"{path}: it crashed the process that read it")
         stack.callback(results.close)
-        for (result, guess), name in zip(with_progress(results, "tracking", len(names)), names, strict=True):
+        for count, (result, name) in enumerate(zip(with_progress(results, "tracking", len(names)), names, strict=True)):
             if isinstance(result, str):
                 if len(paths) == 1:
                     raise HandcastError(result)
                 note(f"skipped {result}")
                 skipped.append(name)
                 continue
-            if guess and not guessed:
-                note(guess)
-                guessed = True
-            writer.add(replace(result, name=name, text=texts.get(name, "")))
+            for remark in filter(None, (result.guess * (not guessed), *result.remarks)):
+                note(remark)
+            guessed = guessed or bool(result.guess)
+            text, labels = "", {"recording": groups.get(name) or recording_label(name, paths[name])}
+            if (number := outdated.get(name)) is not None:
+                note(f"{name} was replaced, so its old hands are dropped")
+                writer.drop(number)
+                text, labels = (old := writer.earlier[number]).text, {"recording": recording_of(old, number)}
+            writer.add(replace(result.episode, name=name, text=texts.get(name, text), labels=labels))
             writer.commit()
-            left, right = result.valid.mean(0)
+            left, right = result.episode.valid.mean(0)
             found = f"left hand in {left:.0%} of frames, right in {right:.0%}" if left or right else "no hands found"
-            note(f"{len(writer.names) + len(skipped)}/{len(done) + len(names)} {name}: {found}")
-        if not writer.names:
+            note(f"{len(done) + count + 1}/{len(paths)} {name}: {found}")
+        if not len(writer):
             raise HandcastError(f"none of the {len(paths)} videos in {source} could be tracked")
-        return Outcome(writer.names, skipped)
+    return Outcome([episode.name for episode in Dataset(out)], skipped)
 
 
-def _track_file(settings: _Settings, networks: PathLike | None, path: Path) -> tuple[Episode | str, str]:
-    """The episode or what went wrong, and a note if the field of view was guessed."""
+def _track_file(settings: _Settings, fov_of: Holding | None, networks: PathLike | None, path: Path) -> _Tracked | str:
+    """The episode, or what went wrong."""
     try:
         with naming(path):
-            footage = open_footage(path, settings.fov, crop=settings.crop)
-            return track_footage(footage, settings.hand_length, MediaPipeDetector(networks)), footage.caveat
-    except (HandcastError, OSError) as error:
-        return str(error), ""
+            footage = open_footage(path, settings.fov, crop=settings.crop, fov_of=fov_of)
+            episode = track_footage(footage, settings.hand_length, MediaPipeDetector(networks))
+            return _Tracked(episode, footage.caveat, footage.remarks)
+    except Exception as error:  # Whatever one file does, the rest go on.
+        return failure(path, error)
+
+
+def _fov_of(fov: float | None, earlier: Dataset, files: Sequence[Path]) -> Holding | None:
+    """How the camera was held for `fov`. A lens does not change when a phone is turned, so one way must count: that
+    of the data set so far, or else landscape if any clip is."""
+    if fov is None or not files:
+        return None
+    for episode in earlier:
+        if isinstance(video := episode.video, VideoFile) and (held := holding(size := video.upright_size)):
+            assert episode.intrinsics is not None
+            across = abs(field_of_view(episode.intrinsics, size) - fov) < 0.01
+            return held if across else holding(size[::-1])
+    for file in files:
+        with suppress(Exception):  # A bad file is named when its turn comes.
+            if holding(upright_size(require_file(file))) == "landscape":
+                return "landscape"
+    return None
+
+
+def _recordings(pattern: str, names: list[str]) -> dict[str, str]:
+    try:
+        matches = {name: re.search(pattern, name) for name in names}
+    except re.error as error:
+        raise HandcastError(f"--recording {pattern} is not a regular expression ({error}); mend it") from error
+    groups = {name: match[min(1, match.re.groups)] for name, match in matches.items() if match}
+    if bare := [name for name in names if not groups.get(name)]:
+        raise HandcastError(f"--recording {pattern} finds nothing in {bare[0]}; make it match every video's path")
+    return groups
 
 
 def _texts(table: Path, names: list[str]) -> dict[str, str]:

@@ -2,17 +2,16 @@
 
 import hashlib
 import os
-import subprocess
-import sys
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
+from handcast.downloads import run_download
 from handcast.errors import HandcastError
 from handcast.files import PathLike, atomic, cache_folder
-from handcast.progress import note
 
-WHEEL = "mediapipe==0.10.21"
+WHEEL, _WHEEL_BYTES = "mediapipe==0.10.21", 35_600_000
 PALM, LANDMARKS = "palm_detection_full.tflite", "hand_landmark_full.tflite"
 _SHA256 = {
     PALM: "1b14e9422c6ad006cde6581a46c8b90dd573c07ab7f3934b5589e7cea3f89a54",
@@ -40,20 +39,31 @@ def _read(folder: Path) -> dict[str, bytes]:
 
 
 def _download(cache: Path) -> None:
-    note(f"downloading the hand networks, once, from Google's {WHEEL} wheel (36 MB)")
     with tempfile.TemporaryDirectory() as scratch:
         # The wheel is only opened, never installed, so one platform's serves them all.
         wanted = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "--platform=manylinux_2_28_x86_64"]
-        command = [sys.executable, "-m", "pip", "download", "--no-input", *wanted, "--dest", scratch, WHEEL]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=scratch)
-        if result.returncode:
-            reason = (result.stderr.strip().splitlines() or ["pip failed"])[-1]
-            raise HandcastError(
-                f"could not download {WHEEL} ({reason}); connect and try again, "
-                f"or put {PALM} and {LANDMARKS} in a folder and pass it as --networks"
+        quiet = ["--no-input", "--disable-pip-version-check"]
+        try:
+            run_download(
+                f"the hand networks, in Google's {WHEEL} wheel",
+                ["-m", "pip", "download", *quiet, *wanted, "--dest", scratch, WHEEL],
+                Path(scratch),
+                lambda: (_arrived(Path(scratch)), _WHEEL_BYTES),
             )
+        except HandcastError as error:
+            raise HandcastError(
+                f"could not download {WHEEL} ({error}); connect and try again, "
+                f"or put {PALM} and {LANDMARKS} in a folder and pass it as --networks"
+            ) from error
         with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
             for member in wheel.namelist():
                 if Path(member).name in _SHA256:
                     with atomic(cache / Path(member).name) as draft:
                         draft.write_bytes(wheel.read(member))
+
+
+def _arrived(scratch: Path) -> int:
+    """pip writes the wheel to a temporary folder, and removes that as it ends."""
+    with suppress(OSError):
+        return max((path.stat().st_size for path in scratch.rglob("*.whl")), default=0)
+    return 0

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from handcast.data import Episode
 from handcast.errors import HandcastError, naming
-from handcast.files import PathLike
+from handcast.files import PathLike, content_digest
 from handcast.geometry import resize_intrinsics, rigid
 from handcast.media.footage import FPS, Footage, open_footage
 from handcast.media.images import fit_within
@@ -44,10 +44,16 @@ def track(
         detector: A replacement for MediaPipe's networks.
     """
     footage = open_footage(path, fov, intrinsics, crop)
-    if footage.caveat:
-        note(footage.caveat)
+    for remark in filter(None, (footage.caveat, *footage.remarks)):
+        note(remark)
     with naming(path):
-        return replace(track_footage(footage, hand_length, detector), name=Path(path).name, text=text)
+        episode, name = track_footage(footage, hand_length, detector), Path(path).name
+    return replace(episode, name=name, text=text, labels={"recording": recording_label(name, Path(path))})
+
+
+def recording_label(name: str, path: Path) -> str:
+    """Names such as 0.mp4 recur from one folder to the next, so the contents tell recordings apart."""
+    return f"{name}#{content_digest(path)[:8]}"
 
 
 def track_footage(footage: Footage, hand_length: float | None = None, detector: HandDetector | None = None) -> Episode:

@@ -15,7 +15,7 @@ from handcast.models.batching import Track
 from handcast.models.motion.batches import Batch, Example, Query, View
 from handcast.models.motion.config import MotionConfig, Seen
 from handcast.models.motion.objects import thinned
-from handcast.progress import with_progress
+from handcast.progress import Notes, with_progress
 from handcast.training import augmentation
 from handcast.training.features import Features
 from handcast.training.recipes import Sampling
@@ -33,6 +33,7 @@ class Examples:
         self.picker = Picker(parts)
         self.config, self.sampling, self.features, self.augment = config, sampling, features, augment
         self._parts, self._guided, self._objects = parts, set[tuple[int, int]](), False
+        self._notes = Notes()
 
     def with_objects(self) -> "Examples | None":
         """Examples that give the object's surface points, from the episodes that have them, if any do."""
@@ -56,6 +57,7 @@ class Examples:
             for text in (episode.text, *(span.text for span in episode.spans)):
                 if (vector := features.text(episode, text)) is not None:
                     seen = replace(seen, text_width=len(vector))
+                    self._notes(*(f"the text encoder {caveat}" for caveat in features.unread(text)))
             if features.has_view(episode):
                 seen = replace(seen, image_width=features.view(episode, 0).features.shape[-1])
                 features.view_without_hands(episode, 0)

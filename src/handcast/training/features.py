@@ -18,14 +18,16 @@ from handcast.models.motion.pointer import colour_histograms
 
 
 class Features:
-    """A cache key holds the encoder's settings and the pixels' source, so a change to either is a miss."""
+    """A cache key holds the encoder's settings and files and the pixels' source, so a change to any is a miss."""
 
     def __init__(self, config: MotionConfig, image_stride: int, device: str = "cpu") -> None:
         self.config, self._stride, self._stored = config, image_stride, config.image_encoder == STORED
         self._image = ImageEncoder(config.image_encoder, config.image_size, device)
         self._text = TextEncoder(config.text_encoder, device)
         self._vlm = VisionLanguageEncoder(config.vlm, pixels=config.vlm_size, device=device) if config.vlm else None
-        self._sentences = lru_cache(50_000)(lambda text: np.array(cached((self._text, text), lambda: self._text(text))))
+        self._sentences = lru_cache(50_000)(
+            lambda text: np.array(cached((self._text.key, text), lambda: self._text(text)))
+        )
 
     def stride(self, episode: Episode) -> int:
         """The frames whose pictures are encoded are the multiples of this."""
@@ -59,11 +61,16 @@ class Features:
             return None
         return episode.text_features if self.config.text_encoder == STORED else self._sentences(text)
 
+    def unread(self, text: str) -> list[str]:
+        """What the text encoder drops of a sentence."""
+        key = self._text.key, "caveats", text
+        return cached(key, lambda: np.array(["", *self._text.caveats(text)])).tolist()[1:]
+
     def vlm(self, episode: Episode) -> ndarray:
         """One query a clip: its first picture and its sentence."""
         vlm, video, text = self._vlm, episode.video, episode.text_at(0)
         assert vlm is not None and video is not None
-        return cached((vlm, text, *video_key(video[:1])), lambda: vlm(video[0], text))
+        return cached((vlm.key, text, *video_key(video[:1])), lambda: vlm(video[0], text))
 
     def _pictures(self, key: tuple[object, ...], pictures: Callable[[], Iterator[Picture]], index: int) -> ndarray:
         decoded = lru_cache(lambda: list(pictures()))
@@ -72,7 +79,7 @@ class Features:
             remaining = iter(decoded())
             return np.concatenate([self._image(group) for group in iter(lambda: list(islice(remaining, 16)), [])])
 
-        features = cached((self._image, *key), encode)
+        features = cached((self._image.key, *key), encode)
         features = features.reshape(-1, *features.shape[-2:])[index]
         if not self.config.pointer:
             return features

@@ -8,7 +8,6 @@ import math
 import time
 from collections import defaultdict
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
 from handcast.errors import HandcastError
-from handcast.models.checkpoint import MODEL_FILE, stream_tensors
+from handcast.models.checkpoint import MODEL_FILE, Checkpoint, stream_tensors
 from handcast.progress import note, progress_bar
 from handcast.training.feeding import drawn_ahead
 from handcast.training.recipes import Schedule, Stage
@@ -43,7 +42,11 @@ class _Wrapped(nn.Module):
 
 
 class Loop:
-    def __init__(self, task: Task, recipe: Schedule, folder: Path, accelerator: Accelerator) -> None:
+    def __init__(
+        self, task: Task, recipe: Schedule, folder: Path, accelerator: Accelerator, facts: dict[str, Any]
+    ) -> None:
+        """`facts` are added to each checkpoint's own."""
+        self._facts = facts
         self.task, self.recipe, self.folder, self.accelerator = task, recipe, folder, accelerator
         self.state, self._next_save = State(folder, accelerator), 0.0
         if (batch := min(stage.batch for stage in recipe.stages)) < accelerator.num_processes:
@@ -164,7 +167,9 @@ class Loop:
         if figures["loss"] < position.best:
             weights = whole_weights(model, self.accelerator)
             if log:
-                replace(self.task.checkpoint(stage.name), tensors=weights).write(self.folder / MODEL_FILE)
+                Checkpoint(weights, self.task.checkpoint(stage.name).facts | self._facts).write(
+                    self.folder / MODEL_FILE
+                )
         return min(position.best, figures["loss"])
 
     def _save(self, position: Position, model: nn.Module, optimiser: Any) -> None:

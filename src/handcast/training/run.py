@@ -6,21 +6,23 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from handcast.data import Dataset
-from handcast.data.splits import is_divided, split_by
+from handcast.data.provenance import Provenance, marks, marks_of
+from handcast.data.splits import PUBLISHED, is_divided, split_by
 from handcast.errors import HandcastError
 from handcast.files import PathLike
-from handcast.models.checkpoint import MODEL_FILE
+from handcast.models.checkpoint import MODEL_FILE, read_facts
 from handcast.models.loading import find_model
 from handcast.progress import note
 from handcast.training.loop import Loop
 from handcast.training.motion import MotionTask
 from handcast.training.recipes import Recipe, WorldRecipe, find_recipe
 from handcast.training.runs import claim_run
-from handcast.training.sources import Data, Source, hold_out, open_sources
+from handcast.training.sources import Data, Part, Source, hold_out, mixable, open_sources
 from handcast.training.state import STATE_FILE
 from handcast.training.task import Task
 
@@ -41,6 +43,7 @@ def train(
     init: PathLike | None = None,
     reuse: PathLike | None = None,
     resume: bool = False,
+    as_published: bool = False,
 ) -> Path:
     """Run a recipe's stages in the folder `out`, and return the path of the best checkpoint.
 
@@ -53,6 +56,7 @@ def train(
         init: A model to fine-tune. It brings its own sizes and encoders, and the recipe gives the schedule.
         reuse: A motion model whose other stages are kept as they are, while `stages` are trained anew.
         resume: Carry on with the run in `out`.
+        as_published: Keep the faults of LatentAct's HoloAssist clips even beside other data, as its protocols do.
     """
     recipe = recipe if isinstance(recipe, Recipe | WorldRecipe) else find_recipe(recipe)
     if (stages or reuse) and not isinstance(recipe, Recipe):
@@ -71,7 +75,9 @@ def train(
     datasets, held_out = open_sources(data, task.slimmed), open_sources(validation, task.slimmed)
     if not datasets:
         raise HandcastError("there is no data to train on; give at least one data set")
-    datasets, held_out = _split(datasets, held_out, split)
+    datasets, held_out, set_aside = _split(datasets, held_out, split)
+    if not as_published:
+        datasets, held_out = mixable(datasets, held_out)
     parts = [hold_out(dataset, 0 if held_out else recipe.validation_share) for dataset in datasets]
     training = [kept for kept, _ in parts]
     checks = [hold_out(dataset, 0)[0] for dataset in held_out] or [held for _, held in parts if len(held[1])]
@@ -84,7 +90,10 @@ def train(
     with claim, torch.random.fork_rng(devices=[]):
         accelerator.wait_for_everyone()
         task.prepare(training, checks or training, fresh=not (folder / STATE_FILE).exists())
-        Loop(task, replace(recipe, stages=gentle) if init else recipe, folder, accelerator).run()
+        learned = _provenance(training, checks, set_aside) | (
+            (start and Provenance.of(read_facts(start))) or Provenance()
+        )
+        Loop(task, replace(recipe, stages=gentle) if init else recipe, folder, accelerator, learned.facts()).run()
     return folder / MODEL_FILE
 
 
@@ -98,21 +107,45 @@ def new_accelerator() -> Accelerator:
     return accelerator
 
 
-def _split(datasets: list[Source], held_out: list[Source], name: str | None) -> tuple[list[Source], list[Source]]:
-    """Even unasked, nothing is trained on that its publishers set aside."""
+def _split(
+    datasets: list[Source], held_out: list[Source], name: str | None
+) -> tuple[list[Source], list[Source], list[Dataset]]:
+    """The parts to train on, to validate on and to set aside. Even unasked, the publishers' test part is set aside."""
     kept: list[Source] = []
     checks: list[Source] = []
+    tests: list[Dataset] = []
     for dataset in datasets:
         if not isinstance(dataset, Dataset) and name:
             raise HandcastError("a split needs data sets on disk; write the episodes with Dataset.write")
         if isinstance(dataset, Dataset) and (name or is_divided(dataset)):
-            dataset, val, _, description = split_by(dataset, name or "official")
+            dataset, val, test, description = split_by(dataset, name or "official")
             if not dataset:
-                raise HandcastError(f"{dataset.path} has no train part in the split {name}; add the training data")
+                raise HandcastError(f"{dataset.path} has no train part in the split {name}; add more recordings")
+            dataset = dataset if PUBLISHED in description else _without_copies(dataset, test)
             note(f"{dataset.path.name}: training on {len(dataset)} episodes of the split {description}")
             checks += [val] if val else []
+            tests.append(test)
         kept.append(dataset)
-    return kept, held_out or (checks if len(checks) == len(kept) else [])
+    return kept, held_out or (checks if len(checks) == len(kept) else []), tests
+
+
+def _without_copies(train: Dataset, test: Dataset) -> Dataset:
+    """A clip that is there twice, or two that were cut from one video, may have fallen on both sides."""
+    tested = marks_of(episode for episode in test if episode.valid.any())
+    copies = np.array([bool(marks(episode) & tested) for episode in train])
+    if copies.all():
+        note(f"{train.path.name}: every episode shares its hands or its video with the test part, so scores flatter")
+    elif copies.any():
+        note(f"{train.path.name}: {copies.sum()} episodes share their hands or video with the test part, and go unused")
+        return train.subset(np.flatnonzero(~copies))
+    return train
+
+
+def _provenance(training: Sequence[Part], checks: Sequence[Part], tests: Sequence[Dataset]) -> Provenance:
+    """A published split may put one recording on both sides, and its test part is still to be scored whole."""
+    trained, validated = (marks_of(data[int(i)] for data, at in parts for i in at) for parts in (training, checks))
+    tested = marks_of(episode for test in tests for episode in test)
+    return Provenance(trained - tested, validated - tested)
 
 
 def _task(recipe: Recipe | WorldRecipe, device: str, start: Path | None, reuse: bool) -> Task:

@@ -14,9 +14,12 @@ from torch import distributed
 from handcast.data import Dataset, Episode
 from handcast.data.records import to_record
 from handcast.data.splits import recording_of
-from handcast.errors import HandcastError
+from handcast.data.viewpoint import require_viewpoint
+from handcast.errors import HandcastError, naming
 from handcast.files import PathLike
 from handcast.media.video import ArrayVideo
+from handcast.progress import note
+from handcast.readers.latentact import corrected, is_as_published
 
 One = Dataset | PathLike | Iterable[Episode]
 Data = One | Sequence[One]
@@ -43,7 +46,23 @@ class Episodes(list[Episode]):
         self.fingerprint, self.lengths = digest.hexdigest(), np.array([len(episode) for episode in self])
 
 
-Source = Dataset | Episodes
+class Corrected(Sequence[Episode]):
+    """A source whose HoloAssist clips from LatentAct have their true cameras and frame rates."""
+
+    def __init__(self, source: "Source") -> None:
+        self._source = source
+        self.path: PathLike = source.path
+        self.lengths: np.ndarray = source.lengths
+        self.fingerprint: str = f"{source.fingerprint}, corrected"
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> Episode:  # type: ignore[override]
+        return corrected(episode) if is_as_published(episode := self._source[index]) else episode
+
+
+Source = Dataset | Episodes | Corrected
 # A data set, and the indices of the episodes to use from it.
 Part = tuple[Source, np.ndarray]
 
@@ -90,13 +109,23 @@ def open_sources(data: Data, slimmed: Callable[[Episode], Episode]) -> list[Sour
     return [source for item in chain([first], items) for source in open_sources(item, slimmed)]
 
 
+def mixable(data: list[Source], validation: list[Source]) -> tuple[list[Source], list[Source]]:
+    """LatentAct's HoloAssist clips agree among themselves. Beside other data, their faults would be learned."""
+    if {is_as_published(episode) for source in data for episode in source} != {True, False}:
+        return data, validation
+    note("LatentAct's HoloAssist clips are mixed with other data, so their cameras and frame rates are corrected")
+    return [*map(Corrected, data)], [*map(Corrected, validation)]
+
+
 def hold_out(dataset: Source, share: float) -> tuple[Part, Part]:
     """The episodes that show a hand, as a training and a validation part that share no recording."""
     usable, keys = [], []
     for index, episode in enumerate(dataset):
         if episode.valid[1:].any():
+            with naming(f"{dataset.path}: episode {episode.name or index}"):
+                require_viewpoint(episode)
             usable.append(index)
-            keys.append(zlib.crc32(recording_of(episode, index).encode()))
+            keys.append(zlib.crc32(recording_of(episode, index).encode(errors="surrogatepass")))
     if not usable:
         raise HandcastError(f"{dataset.path} has no episode with a hand after its first frame; give other data")
     recordings = np.unique(keys)

@@ -20,7 +20,7 @@ from handcast.models.world.config import Pattern, WorldConfig, latent_frames
 from handcast.models.world.objectives import Problem
 from handcast.models.world.prompts import PromptEncoder
 from handcast.models.world.renders import render_hands
-from handcast.progress import with_progress
+from handcast.progress import Notes, with_progress
 from handcast.training.recipes import WorldSampling
 from handcast.training.sources import Part, Picker, own_first
 
@@ -75,7 +75,7 @@ class Footage:
     ) -> Latents:
         config, codec = self.config, self._codec
         if identity not in self._names:
-            self._names[identity] = cache_key(codec, config.size, *contents())
+            self._names[identity] = cache_key(codec.key, config.size, *contents())
         name, window = self._names[identity], np.arange(start, start + config.frames).clip(0, len(episode) - 1)
         if not config.released:
             return codec.encode(cached((name,), lambda: draw(np.arange(len(episode))))[window[:frames]])
@@ -95,15 +95,17 @@ class WorldExamples:
                 raise HandcastError(f"{data.path} has no episode with both video and hands; a world model needs both")
         self.picker, self.config, self.sampling, self.augment = Picker(filmed), config, sampling, augment
         self._footage, self._prompts = Footage(config, device), PromptEncoder.of(config, device)
-        self._rows = lru_cache(4096)(lambda text: np.array(cached((self._prompts, text), lambda: self._prompts(text))))
+        key = self._prompts.key
+        self._rows = lru_cache(4096)(lambda text: np.array(cached((key, text), lambda: self._prompts(text))))
 
     def prepare(self) -> int:
         """Fill the cache, and let go of the encoders. Returns the width of the text's features."""
-        keys, frames = self.picker.keys(), self.config.frames
+        keys, frames, notes = self.picker.keys(), self.config.frames, Notes()
         for key in with_progress(own_first(keys), "latents"):
             episode = self._episode(key)
             for text in {episode.text, *(span.text for span in episode.spans)}:
                 self._rows(text)
+                notes(*(f"the text encoder {caveat}" for caveat in self._prompts.caveats(text)))
             for start in self._starts(episode) if self.config.released else [0]:
                 self._footage.rgb(key, episode, start, frames)
                 for causal in {False, episode.causal_joints is not None}:

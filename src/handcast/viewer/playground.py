@@ -13,7 +13,7 @@ from numpy import ndarray
 from handcast.data import Episode, Prediction
 from handcast.data.prediction import MOTION_FILE
 from handcast.export import export_to
-from handcast.export.forecast import HANDS
+from handcast.export.results import HANDS
 from handcast.files import PathLike
 from handcast.geometry import transform_points, unproject
 from handcast.geometry.cameras import GUESSED_DEPTH
@@ -36,7 +36,7 @@ class SharedModel:
             if not isinstance(self._model, MotionModel):
                 self._model = load_motion(self._model)
             prediction = self._model.predict(past, **options)
-            return prediction, self._model.caveats(prediction.observed)
+            return prediction, self._model.caveats(past, prediction.observed.text)
 
 
 class Playground:

@@ -1,7 +1,6 @@
 from itertools import count
 from pathlib import Path
 
-from handcast.files import atomic_outputs
 from handcast.progress import note
 
 # The bundled model trained on seed 0 and is scored on seed 1, so it has seen no scene of this one.
@@ -20,17 +19,17 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
     """
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import comparison_frames
+    from handcast.export.results import result_folder
     from handcast.models.loading import load_motion
     from handcast.simulation.episodes import Simulator
 
     names = (Path("handcast-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     out = out or next(path for path in names if not path.exists())
-    with atomic_outputs(out, FORECAST_FILES, overwrite) as draft:
+    with result_folder(out, FORECAST_FILES, overwrite, [model]) as draft:
         forecaster, episode = load_motion(model), Simulator(_SEED).episode(scene)
         note(f'simulated scene {scene}: "{episode.text}"')
         prediction = forecaster.predict(episode[:1], samples=5, horizon=min(_HORIZON, len(episode) - 1))
         # The same scene with more pixels, for people to look at.
         write_forecast(draft, prediction, comparison_frames(prediction, Simulator(_SEED, (384, 672)).episode(scene)))
-    for caveat in forecaster.caveats(prediction.observed):
-        note(caveat)
+    forecaster.notes(*forecaster.caveats(prediction.observed))
     print(*(out / name for name in FORECAST_FILES), sep="\n")

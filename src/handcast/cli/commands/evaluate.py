@@ -6,7 +6,7 @@ from rich.console import Console
 from tyro.conf import Positional
 
 from handcast.cli.options import Decoder, Encoders, Split
-from handcast.files import atomic_outputs, require_unused
+from handcast.files import atomic_outputs, require_replaceable
 
 
 def main(
@@ -17,6 +17,7 @@ def main(
     samples: tuple[int, ...] = (),
     steps: tuple[int, ...] = (),
     seed: int = 0,
+    include_trained: bool = False,
     decoder: tuple[Decoder, ...] = ("flow",),
     encoders: Encoders = None,
     frame_encoder: str = "facebook/dinov2-small",
@@ -41,6 +42,7 @@ def main(
         samples: K, for the best of K, in place of the protocol's. Several give a column each.
         steps: Steps of the sampler, in place of the model's. Several give a column each.
         seed: For the samples after the first.
+        include_trained: Score even the episodes that a model was trained on.
         decoder: Score each model with each of these decoders.
         frame_encoder: For the Fréchet distance between generated and true frames.
         hand_encoder: For the similarity of the hands' regions. HandWorld's paper uses CLIP.
@@ -58,13 +60,13 @@ def main(
     from handcast.evaluation.protocols import find_protocol
     from handcast.evaluation.run import forecaster, scored_part
 
+    for name in REPORT_FILES if out and not overwrite else ():
+        require_replaceable(out / name, overwrite)  # type: ignore[operator]
+    loaded = [forecaster(model, decoder=name, encoders=encoders) for model in models for name in decoder]
     if write_windows:
-        windows = find_protocol(protocol or "history").windows(scored_part(data, split)[0])
+        windows = find_protocol(protocol or "history").windows(scored_part(data, split, loaded, include_trained)[0])
         print(f"{write_windows}: {len(forecasters.write_windows(write_windows, windows))} windows")
         return
-    for name in REPORT_FILES if out and not overwrite else ():
-        require_unused(out / name)  # type: ignore[operator]
-    loaded = [forecaster(model, decoder=name, encoders=encoders) for model in models for name in decoder]
     report = evaluate(
         loaded,
         data,
@@ -73,6 +75,7 @@ def main(
         samples=samples,
         steps=steps,
         seed=seed,
+        include_trained=include_trained,
         frame_encoder=frame_encoder,
         hand_encoder=hand_encoder,
         frame_stride=frame_stride,
@@ -81,7 +84,9 @@ def main(
         fvd=fvd,
     )
     if out:
-        with atomic_outputs(out, report_files(bool(report.rows)), overwrite) as draft:
+        with atomic_outputs(
+            out, report_files(bool(report.rows)), overwrite, REPORT_FILES, [*models, lpips, fvd]
+        ) as draft:
             write_report(draft, report)
     if json:
         print(dumps(report.to_json(), indent=2))

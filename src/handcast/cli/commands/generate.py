@@ -1,3 +1,4 @@
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -5,7 +6,6 @@ from tyro.conf import Positional, arg
 
 from handcast.cli.options import Crop, Encoders, FieldOfView, HandLength, Networks
 from handcast.errors import HandcastError
-from handcast.files import atomic_outputs
 from handcast.progress import note
 
 if TYPE_CHECKING:
@@ -52,21 +52,21 @@ def main(
         solver: In place of the model's.
         guidance: For video that follows a motion, in place of the model's.
         seed: For the sampler's noise.
-        overwrite: Replace the files of an earlier run.
+        overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import open_inputs
+    from handcast.cli.inputs import input_files, open_inputs
     from handcast.data import Prediction
+    from handcast.data.finding import GENERATED
     from handcast.data.prediction import MOTION_FILE
-    from handcast.export.generation import VIDEO, write_generation
+    from handcast.export.generation import write_generation
+    from handcast.export.results import result_folder
     from handcast.models.loading import load_motion, load_world
     from handcast.models.requests import LONGEST_HORIZON
 
     if motion and (no_video or recover):
         raise HandcastError("--motion gives the motion, and --no-video and --recover ask for it; leave one out")
-    names = [MOTION_FILE] if no_video or recover else [VIDEO, MOTION_FILE]
-    with atomic_outputs(out, names, overwrite) as draft:
-        if out.joinpath(VIDEO).exists() and VIDEO not in names:
-            raise HandcastError(f"{out / VIDEO} would not match the new motion; choose another --out")
+    names = [MOTION_FILE] if no_video or recover else [MOTION_FILE, GENERATED]
+    with result_folder(out, names, overwrite, chain([model, motion_model], input_files(input, motion))) as draft:
         own_motion = motion is not None and motion.resolve() == input.resolve()
         at = at if at is not None else 0.4 if recover else 0 if own_motion else None
         # One frame more than a rollout may have, so that a longer video is refused and not cut short.
@@ -74,11 +74,11 @@ def main(
         episodes, now = open_inputs(input, at, after, fov, crop, hand_length, networks)
         recording = episodes[0]
         past, given = recording[: now + 1], recording[now:] if own_motion else _open_motion(motion)
-        if isinstance(episodes, Prediction) and VIDEO in names:
+        if isinstance(episodes, Prediction) and GENERATED in names:
             past, given = episodes.observed, episodes if own_motion or not motion else given
         world = load_world(model, encoders)
         options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
-        caveats, proposer = world.caveats(), None
+        proposer = None
         if given is None and not world.can_forecast(past):
             if recover:
                 raise HandcastError(
@@ -86,7 +86,6 @@ def main(
                 )
             note(f"the input has under {world.config.history} frames of hands, so {motion_model} proposes them")
             proposer = load_motion(motion_model)
-            caveats += proposer.caveats(past)
         if recover:
             last = None if horizon is None else now + 1 + round(horizon * recording.fps / world.config.fps)
             world.recover(recording[:last], now, **options).save(draft / MOTION_FILE)
@@ -98,9 +97,10 @@ def main(
             write_generation(draft, world.generate(past, horizon=horizon, motion_model=proposer, **options))
         else:
             write_generation(draft, world.film(past, given, horizon=horizon, guidance=guidance, **options))
-    for caveat in caveats:
-        note(caveat)
-    print(*(out / name for name in names), sep="\n")
+    world.notes(*world.caveats())
+    if proposer:
+        proposer.notes(*proposer.caveats(past, text))
+    print(*(out / name for name in reversed(names)), sep="\n")
 
 
 def _open_motion(path: Path | None) -> "Episode | Prediction | None":

@@ -16,13 +16,14 @@ def main(
 ) -> None:
     """Make a data set from a recording, or from every one under a folder. Videos stay where they are.
 
-    Run it again to resume, or to add new files. A file that cannot be read is named and skipped, and the exit code
-    is then 1.
+    Run it again to resume, or to catch up with files that are new, changed or moved. A file that cannot be read is
+    named and skipped, and the exit code is then 1.
 
     Args:
         source: EgoDex, HoloAssist, HOT3D, OpenEgo, LatentAct's files, or motion.npz files.
         out: The data set's folder.
-        annotations: HoloAssist's, as a file or a folder, if they are not beside the recordings.
+        annotations: HoloAssist's, as a file or a folder, if they are not beside the recordings; for LatentAct's
+            clips, they give the frame rates.
         splits: HoloAssist's, likewise; or LatentAct's settings.json.
         listing: LatentAct's contact files, in the order that its settings.json numbers their clips.
         videos: HoloAssist's recordings, to give LatentAct's clips their video.

@@ -1,11 +1,10 @@
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
 from handcast.cli.options import Crop, Decoder, FieldOfView, HandLength, Networks
-from handcast.files import atomic_outputs
-from handcast.progress import note
 
 
 def main(
@@ -49,14 +48,15 @@ def main(
         steps: Steps of the flow decoder, in place of the model's.
         seed: For the samples after the first.
         decoder: The flow decoder, or one of the two baselines.
-        overwrite: Replace the files of an earlier forecast.
+        overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import open_inputs, world_point, world_surface
+    from handcast.cli.inputs import input_files, open_inputs, world_point, world_surface
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import forecast_frames
+    from handcast.export.results import result_folder
     from handcast.models.loading import load_motion
 
-    with atomic_outputs(out, FORECAST_FILES, overwrite) as draft:
+    with result_folder(out, FORECAST_FILES, overwrite, chain([goal, object, model], input_files(input))) as draft:
         episodes, now = open_inputs(input, at, horizon or 60, fov, crop, hand_length, networks)
         recording, past = episodes[0], episodes[0][: now + 1]
         target = world_point(past, point, crop) if point else None
@@ -75,6 +75,5 @@ def main(
             seed=seed,
         )
         write_forecast(draft, prediction, forecast_frames(prediction, recording, now, target))
-    for caveat in forecaster.caveats(prediction.observed):
-        note(caveat)
+    forecaster.notes(*forecaster.caveats(past, text))
     print(*(out / name for name in FORECAST_FILES), sep="\n")

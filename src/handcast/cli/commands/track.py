@@ -14,24 +14,35 @@ def main(
     fov: FieldOfView = None,
     crop: Crop = None,
     hand_length: HandLength = None,
+    recording: Annotated[str | None, arg(metavar="PATTERN")] = None,
     networks: Networks = None,
     workers: int | None = None,
 ) -> None:
     """Turn first-person videos into a data set of model-labelled 3D hands.
 
-    Run it again to resume, or to add new videos. A file that cannot be read is named and skipped, and the
-    exit code is then 1.
+    Run it again to resume, or to catch up with videos that are new, replaced or moved. A file that cannot be read
+    is named and skipped, and the exit code is then 1.
 
     Args:
         source: A video, or a folder of videos.
         out: The data set's folder.
         captions: A table with the columns video and text.
+        recording: For clips that were cut from one recording: a regular expression for the part of their paths that
+            they share, or with a group around it. A split keeps them together.
         workers: Processes to use. By default, one a core.
     """
     from handcast.tracking.folders import track_folder
 
     tracked, skipped = track_folder(
-        source, out, captions=captions, fov=fov, crop=crop, hand_length=hand_length, networks=networks, workers=workers
+        source,
+        out,
+        captions=captions,
+        fov=fov,
+        crop=crop,
+        hand_length=hand_length,
+        recording=recording,
+        networks=networks,
+        workers=workers,
     )
     print(f"{out}: {len(tracked)} episodes with model-labelled hands")
     if skipped:

@@ -25,6 +25,9 @@ from handcast.progress import note
 if TYPE_CHECKING:
     import onnx
 
+# On Windows some builds ignore the variable that handcast sets.
+onnxruntime.disable_telemetry_events()
+
 # Products with fewer weights stay in float32.
 _SMALLEST = 128 * 128
 

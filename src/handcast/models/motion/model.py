@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from handcast.data import Episode, Prediction
+from handcast.data.provenance import Provenance
+from handcast.data.viewpoint import require_viewpoint, viewpoint_caveats
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.geometry import transform_points
@@ -28,14 +30,17 @@ from handcast.models.motion.network import BUILDS_ON, Draws, MotionNetwork, Requ
 from handcast.models.motion.objects import thinned
 from handcast.models.motion.pointer import colour_histograms
 from handcast.models.motion.runners import runner_for
-from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
+from handcast.models.requests import as_episodes, checked_counts, hand_caveats, last_observed, one_each
 from handcast.parallel import torch_threads
+from handcast.progress import Notes
 
 # Metres from the camera. A point further off is taken for a slip of units.
 FURTHEST_POINT = 10.0
 _LARGEST_OBJECT, _NEAREST_OBJECT = 2.0, 0.1
 _ROWS_AT_ONCE = 256
 _REACHED = 0.05
+# Seconds for which a lost hand's last pose is a better start than one that the model makes up.
+REMEMBERED = 1.0
 # The stage after which each decoder works.
 LAST_STAGE = {"flow": "flow", "latentact": "indexer", "latentactdiff": "diffusion"}
 
@@ -61,7 +66,11 @@ class MotionModel:
         self.device = network.space.mean_state.device
         self._run = runner_for(self.network, dtype)
         self._image_encoder = ImageEncoder(self.config.image_encoder, self.config.image_size, str(self.device))
-        self._encode_text = lru_cache(4096)(TextEncoder(self.config.text_encoder, str(self.device)))
+        text_encoder = TextEncoder(self.config.text_encoder, str(self.device))
+        self._encode_text, self._unread = lru_cache(4096)(text_encoder), lru_cache(4096)(text_encoder.caveats)
+        # Tells the user of what a forecast could not use.
+        self.notes = Notes()
+        self.learned_from: Provenance | None = None
 
     def __repr__(self) -> str:
         return f"MotionModel({self.name!r}, decoder={self.decoder!r})"
@@ -117,6 +126,10 @@ class MotionModel:
             lasts.append(last_observed(past, sentence))
             queries.append(self.query(past, lasts[-1].text, target, picture, surface))
         predictions = self.answer(queries, lasts, hand, horizon, samples, steps, seed)
+        for past, last in zip(episodes, lasts, strict=True):
+            self.notes(
+                *self.unread(last.text), *(self._lost(past) if past.observed[1].any() else ()), *viewpoint_caveats(past)
+            )
         return predictions[0] if isinstance(episode, Episode) else predictions
 
     def answer(
@@ -165,16 +178,32 @@ class MotionModel:
             features = np.hstack([features, colour_histograms(picture, isqrt(len(features) - 1))])
         return View(features, K, picture.shape[:2])
 
-    def caveats(self, episode: Episode) -> list[str]:
-        """The terms of the weights, and what a forecast leaves out because the training data lacked it."""
-        seen = self.config.seen
+    def caveats(self, episode: Episode, text: str | None = None) -> list[str]:
+        """The terms of the weights, and what a forecast from this episode and sentence leaves out or makes up."""
+        seen, text = self.config.seen, last_observed(episode, text).text
         gaps = [
             (episode.video is not None and not seen.image_width, "pictures, so it ignores this one"),
-            (episode.text and not seen.text_width, "sentences, so it ignores this one"),
+            (text and not seen.text_width, "sentences, so it ignores this one"),
             (not seen.contacts, "contacts, so they are all zero"),
         ]
         terms = [f"{self.name}: {self.notice}"] if self.notice else []
-        return terms + [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
+        terms += [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
+        return terms + self.unread(text) + self._lost(episode) + viewpoint_caveats(episode)
+
+    def unread(self, text: str) -> list[str]:
+        """What of a sentence does not reach the model."""
+        return [f"{self.name} {caveat}" for caveat in self._unread(text)] if self.config.seen.text_width else []
+
+    def _lost(self, past: Episode) -> list[str]:
+        return hand_caveats(past, self.span if self._history(past).valid.any() else REMEMBERED)
+
+    @property
+    def span(self) -> float:
+        """The seconds of history that the network reads."""
+        return (self.config.history - 1) / self.config.fps
+
+    def _history(self, past: Episode) -> Track:
+        return Track.observed(past, len(past) - 1, self.config.fps, self.config.history)
 
     def query(
         self,
@@ -201,7 +230,8 @@ class MotionModel:
             same_camera = past.size is None or past.size == picture.shape[:2]
             return self.view(picture, past.intrinsics if same_camera else None)
 
-        track = Track.observed(past, len(past) - 1, config.fps, config.history)
+        require_viewpoint(past, slice(-config.history, None))
+        track = _with_lost_hands(self._history(past), past)
         if config.image_encoder == STORED:
             return _stored_query(Query(track, point=point, object_points=surface), past, text, goal, self.name)
         return Query(
@@ -258,6 +288,17 @@ class MotionModel:
             for_decoder = rows(network.codebook.inputs.read(observation)[0])
             result = network.baseline(request, for_decoder, steps if diffusion else None)
         return map_tensors(result, Tensor.cpu)
+
+
+def _with_lost_hands(history: Track, past: Episode) -> Track:
+    """A history without any hand gets those that were seen a little earlier, in its oldest frame."""
+    joints, valid = (values[-1 - int(REMEMBERED * past.fps + 1e-6) :] for values in past.observed)
+    if history.valid.any() or not valid.any():
+        return history
+    last = joints[len(valid) - 1 - valid[::-1].argmax(0), [0, 1]]
+    return Track.joined(
+        [Track(last[None], np.asarray(valid.any(0))[None], history.camera[:1]), history.at(slice(1, None))]
+    )
 
 
 def _stored_query(query: Query, past: Episode, text: str, goal: Any, name: str) -> Query:

@@ -39,9 +39,9 @@ class Chunks:
         self.weights, self.config = weights, weights.config
         self._codec = codec_for(self.config, str(weights.device))
         # umT5 would take half as much of a GPU as the networks do, for one short pass.
-        self._prompts = PromptEncoder.of(self.config, "cpu")
+        self.prompts = PromptEncoder.of(self.config, "cpu")
         self._smoother = smoothers(self.config.horizon, _SMOOTHING)[1]
-        self._rows = lru_cache(256)(self._prompts)
+        self._rows = lru_cache(256)(self.prompts)
 
     def film(self, pictures: Pictures, track: Track, setting: Setting, seed: int) -> Pictures:
         """The pictures that follow the given ones, to the end of the track. Both start together."""
@@ -99,7 +99,7 @@ class Chunks:
     def _text(self, text: str) -> ndarray:
         if not (self.config.released or text.strip()):  # No encoder need be loaded.
             return np.zeros((1, self.config.text_width), np.float32)
-        return self._prompts.padded(self._rows(text))
+        return self.prompts.padded(self._rows(text))
 
     def _sample(self, clips: Clips, noise: States, setting: Setting) -> States:
         network, device = self.weights.network(filming=clips.pattern.actions == self.config.frames), self.weights.device

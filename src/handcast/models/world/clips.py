@@ -13,7 +13,7 @@ from torch import Tensor
 
 from handcast.data import Episode
 from handcast.geometry import resize_intrinsics
-from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
+from handcast.geometry.cameras import Intrinsics, Size, centred_size, guess_intrinsics
 from handcast.media.video import Box, Video
 from handcast.models.batching import Track, stacked
 from handcast.models.world.actions import Layout, RawLayout, RelativeLayout
@@ -82,7 +82,7 @@ def framed_intrinsics(episode: Episode, config: WorldConfig) -> Intrinsics:
     """The camera of `framed_pictures`."""
     K, size = episode.intrinsics, episode.size
     if size is None:
-        size = config.size if K is None else (max(1, round(2 * K[1, 2] + 1)), max(1, round(2 * K[0, 2] + 1)))
+        size = config.size if K is None else (max(1, centred_size(K)[0]), max(1, centred_size(K)[1]))
     left, top, right, bottom = crop_box(size, config)
     K = (guess_intrinsics(size) if K is None else K) - np.array([[0, 0, left], [0, 0, top], [0, 0, 0]])
     return resize_intrinsics(K, (bottom - top, right - left), config.size)

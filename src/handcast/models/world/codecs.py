@@ -10,6 +10,7 @@ from jaxtyping import Float, UInt8
 from numpy import ndarray
 from torch import Tensor
 
+from handcast.downloads.hub import encoder_key
 from handcast.errors import HandcastError
 from handcast.models.encoders import pretrained
 from handcast.models.world.config import GROUP, WorldConfig
@@ -19,6 +20,10 @@ Latents = Float[Tensor, "channels frames rows columns"]
 
 
 class Codec(Protocol):
+    @property
+    def key(self) -> object:
+        """What its latents depend on."""
+
     def encode(self, pictures: Pictures) -> Latents:
         """T is one over a multiple of 4."""
         ...
@@ -29,6 +34,8 @@ class Codec(Protocol):
 @dataclass(frozen=True)
 class PixelCodec:
     """No compression: the channels of a latent frame are its four pictures, from −1 to 1."""
+
+    key = "pixels"
 
     def encode(self, pictures: Pictures) -> Latents:
         return _signed(stack_pictures(torch.tensor(pictures).permute(0, 3, 1, 2)).contiguous())
@@ -44,6 +51,10 @@ class WanCodec:
     name: str
     channels: int
     device: str = field(default="cpu", repr=False, compare=False)
+
+    @cached_property
+    def key(self) -> object:
+        return repr(self), encoder_key(self.name, "vae")
 
     @cached_property
     def _loaded(self) -> tuple[Any, Tensor, Tensor]:

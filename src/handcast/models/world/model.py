@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 from handcast.data import Episode, Prediction
-from handcast.errors import HandcastError
+from handcast.data.provenance import Provenance
+from handcast.data.viewpoint import require_viewpoint, viewpoint_caveats
+from handcast.errors import HandcastError, naming
 from handcast.files import PathLike
 from handcast.geometry import invert
 from handcast.geometry.cameras import Intrinsics
@@ -18,13 +20,14 @@ from handcast.models.baselines import hold_still
 from handcast.models.batching import Track, stacked
 from handcast.models.loading import load_motion
 from handcast.models.motion.model import MotionModel
-from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
+from handcast.models.requests import as_episodes, checked_counts, hand_caveats, last_observed, one_each
 from handcast.models.world.chunks import Chunks, Setting
 from handcast.models.world.clips import crop_box, framed_intrinsics, framed_pictures
 from handcast.models.world.codecs import Pictures
 from handcast.models.world.config import STAGES
 from handcast.models.world.sampling import Solver
 from handcast.models.world.weights import Weights
+from handcast.progress import Notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,9 @@ class WorldModel:
             raise HandcastError(f"its {missing[0]} stage is not trained yet; finish with `handcast train --resume`")
         self.weights, self.config, self.notice, self.name = weights, weights.config, weights.notice, name
         self._chunks = Chunks(weights)
+        # Tells the user of what a forecast could not use.
+        self.notes = Notes()
+        self.learned_from: Provenance | None = None
 
     def __repr__(self) -> str:
         return f"WorldModel({self.name!r})"
@@ -214,11 +220,16 @@ class WorldModel:
         checked_counts(horizon, samples, steps, seed)
         if solver is not None and solver not in get_args(Solver):
             raise HandcastError(f"there is no solver {solver!r}; choose from {', '.join(get_args(Solver))}")
+        self.notes(*(f"{self.name} {caveat}" for caveat in self._chunks.prompts.caveats(last.text)))
         solver = solver or ("multistep" if self.config.released else "euler")
         return Setting(framed_intrinsics(last, self.config), last.up, last.text, steps, solver)
 
     def _history(self, past: Episode) -> Track:
-        return Track.observed(past, len(past) - 1, self.config.fps, self.config.history)
+        config = self.config
+        require_viewpoint(past, slice(-config.history, None))
+        if (history := Track.observed(past, len(past) - 1, config.fps, config.history)).valid.any():
+            self.notes(*hand_caveats(past, (config.history - 1) / config.fps), *viewpoint_caveats(past))
+        return history
 
     def _pictures(self, episode: Episode, now: int, frames: range) -> Pictures:
         if (video := episode.around(now, frames, self.config.fps).video) is None:
@@ -290,6 +301,9 @@ def _following(last: Episode, motion: Episode | Prediction, fps: float, horizon:
     """The frames of a motion after its start, at the model's rate, and in the world of the picture."""
     if not isinstance(motion, Episode | Prediction):
         raise HandcastError("the motion is an episode or a prediction; open a file with handcast.read")
+    if isinstance(motion, Episode):
+        with naming("the motion"):
+            require_viewpoint(motion)
     start, future = (motion.observed, motion[0]) if isinstance(motion, Prediction) else (motion, motion)
     now = -1 if isinstance(motion, Prediction) else 0
     frames = int((len(future) - 1 - now) * fps / future.fps + 1e-6)

@@ -20,23 +20,25 @@ def frames_between(start: float, end: float) -> Int[ndarray, " T"]:
 
 
 def nearest(
-    times: Float[ndarray, " rows"], clock: Float[ndarray, " T"]
+    times: Float[ndarray, " rows"], clock: Float[ndarray, " T"], near: float = _NEAR
 ) -> tuple[Int[ndarray, " T"], Bool[ndarray, " T"]]:
     """Each frame's row, and whether that is near enough."""
     order = np.argsort(times, kind="stable")
     rows = order[np.searchsorted((times[order][:-1] + times[order][1:]) / 2, clock)]
-    return rows, np.abs(times[rows] - clock) <= _NEAR
+    return rows, np.abs(times[rows] - clock) <= near
 
 
-def resampled(times: ndarray, values: ndarray, known: ndarray, clock: ndarray) -> tuple[ndarray, Bool[ndarray, " T"]]:
-    """Values and their mask. They are interpolated where both neighbouring rows are known and near."""
+def resampled(
+    times: ndarray, values: ndarray, known: ndarray, clock: ndarray, near: float = _NEAR, gap: float = 2 * _NEAR
+) -> tuple[ndarray, Bool[ndarray, " T"]]:
+    """Values and their mask. They are interpolated between known rows that are at most `gap` apart, and otherwise
+    come from a row that is `near`."""
     times, first = np.unique(times, return_index=True)
-    values, known, (rows, near) = values[first], known[first], nearest(times, clock)
+    values, known, (rows, close) = values[first], known[first], nearest(times, clock, near)
     after = np.searchsorted(times, clock).clip(0, len(times) - 1)
     before = (after - 1).clip(0)
     span, shape = times[after] - times[before], (-1, *[1] * (values.ndim - 1))
     share = ((clock - times[before]) / span.clip(1e-9)).clip(0, 1).reshape(shape)
-    between = (known[before] & known[after] & (span <= 2 * _NEAR)).reshape(shape)
-    return np.where(between, values[before] + share * (values[after] - values[before]), values[rows]), near & known[
-        rows
-    ]
+    between = known[before] & known[after] & (span <= gap) & (times[0] <= clock) & (clock <= times[-1])
+    blended = values[before] + share * (values[after] - values[before])
+    return np.where(between.reshape(shape), blended, values[rows]), between | (close & known[rows])

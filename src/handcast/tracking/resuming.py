@@ -1,0 +1,62 @@
+"""Bringing a tracked data set up to date with its folder, short of tracking anything."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from handcast.data.relinking import relink_in
+from handcast.data.splits import recording_of
+from handcast.data.writing import DatasetWriter
+from handcast.errors import HandcastError
+from handcast.media.footage import FPS
+from handcast.media.video import VideoFile
+from handcast.progress import note
+
+
+def catch_up(writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, str]) -> tuple[set[str], dict[str, int]]:
+    """Follow videos that were moved or renamed, and add captions that are new.
+
+    Returns the names that need no tracking, and for each video that was replaced, its old episode.
+    """
+    found, missing = relink_in(writer, paths.values())
+    names, lost = {path.resolve(): name for name, path in paths.items()}, set(missing)
+    done, outdated = set[str](), dict[str, int]()
+    # Those that still have their own file go first, so that a copy of it is not taken for a renaming.
+    for number in sorted(range(len(writer.earlier)), key=set(found).__contains__):
+        episode = writer.earlier[number]
+        video = episode.video
+        assert isinstance(video, VideoFile)
+        own = episode.name in paths and _is_all_of(video, paths[episode.name])
+        name = episode.name if own else None if number in lost else names.get(video.path)
+        if name is None or (name == episode.name and not own):
+            if episode.name in paths and (name or number in lost):
+                outdated[episode.name] = number
+                lost.discard(number)
+            continue
+        if name in done:
+            continue
+        done.add(name)
+        text = texts.get(name, episode.text)
+        if episode.text and text != episode.text:
+            raise HandcastError(f"{writer.path} holds {name} with another caption; use the same, or another --out")
+        if (name, text) != (episode.name, episode.text):
+            writer.drop(number)
+            labels = episode.labels | {"recording": recording_of(episode, number)}
+            writer.add(replace(episode, name=name, text=text, labels=labels))
+    writer.require_same_source(bool(done))
+    if lost:
+        first = writer.earlier[min(lost)].name
+        note(f"{len(lost)} episodes have lost their video, the first being {first}; their hands are kept")
+    return done, outdated
+
+
+def _is_all_of(video: VideoFile, path: Path) -> bool:
+    """Without a digest to go by, a file is the same if it has the same size and frames."""
+    if video.digest:
+        return video.is_in(path)
+    with suppress(HandcastError, OSError):
+        now = VideoFile.open(path, FPS)
+        return now.size == video.upright_size and np.array_equal(now.times, video.times)
+    return False
