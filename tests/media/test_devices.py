@@ -55,11 +55,22 @@ def assert_reads_in_any_order(path, frames):
         ("a.wmv", "libx264", {"x264-params": "b-adapt=0:keyint=10"}),
         ("a.flv", "libx264", {"x264-params": "b-adapt=0:keyint=10"}),
         ("a.mpeg", "mpeg2video", {"bf": "2", "g": "10", "b": "2M"}),
+        ("a.mpg", "mpeg1video", {"b": "2M"}),
         ("a.ts", "libx264", {"x264-params": "b-adapt=0:keyint=7:scenecut=0:open-gop=1"}),
     ],
 )
 def test_reordered_frames_come_once_each(tmp_path, name, codec, options):
     assert_reads_in_any_order(encode(tmp_path / name, numbered_frames(45), codec, options), 45)
+
+
+def test_an_mp4_that_was_copied_from_an_avi_is_in_order_too(tmp_path):
+    avi = encode(tmp_path / "a.avi", numbered_frames(45), options={"x264-params": "b-adapt=0:keyint=10"})
+    with av.open(str(avi)) as source, av.open(str(tmp_path / "a.mp4"), "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for packet in (packet for packet in source.demux() if packet.size):
+            packet.pts, packet.stream = packet.dts, stream
+            copy.mux(packet)
+    assert_reads_in_any_order(tmp_path / "a.mp4", 45)
 
 
 @pytest.mark.parametrize("starts", [(0, 0, 0), (900, 0, 5), (0, 9000, 30)])

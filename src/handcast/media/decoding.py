@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,9 +78,7 @@ def survey(path: Path) -> tuple[Float[np.ndarray, " frames"], Size, Playback]:
         # An MP4 lists its frames, so a copy that stopped early can be told from a short clip.
         if (_is_mp4(stream) and len(packets) < len(stream.index_entries)) or (packets and packets[-1][2]):
             raise HandcastError(f"{path} is cut short; copy or export it again")
-        # A program stream stamps only some of its frames, and FFmpeg's guesses for the rest depend on where it starts.
-        unordered = stream.codec_context.has_b_frames and not _is_mp4(stream) and bool((np.diff(stamps) > 0).all())
-        counted = unordered or container.format.name == "mpeg"
+        counted = _needs_counting(path, stream, stamps)
         times, videos = np.sort(stamps) * float(stream.time_base or 0), list(container.streams.video)
         number, streams, slowed = videos.index(stream), sum(map(_is_film, videos)), _slowed(path, stream, times)
     playback = Playback(number, streams, slowed=slowed, restarts=clock.restarts, counted=counted)
@@ -126,8 +124,12 @@ class _Clock:
         self._longest = _LONGEST_STEP / tick if leaps else np.inf
         self._step, self._shift = max(1, round(1 / (stream.guessed_rate or 30) / tick)), 0
         self._latest: int | None = None
+        self._next = (stream.start_time or 0) if _is_program_stream(stream) else None
 
     def __call__(self, packet: "Packet") -> "Packet":
+        if self._next is not None and packet.size:
+            packet.pts = packet.dts = self._next
+            self._next += packet.duration or self._step
         if self._trusted or packet.pts is None:
             return packet
         # A key frame is shown after everything that comes before it in the file.
@@ -165,7 +167,7 @@ def _decoded(
     stream: "VideoStream", packets: Iterator["Packet"], playback: Playback, time: float = -np.inf
 ) -> Iterator["VideoFrame"]:
     """From the file's start, passing over the groups of pictures that `time` does not need."""
-    packets = map(_Clock(stream), packets) if playback.restarts else packets
+    packets = map(_Clock(stream), packets) if playback.restarts or playback.counted else packets
     # Counting is right only from the second key frame, and a frame may be shown before its own group's.
     groups: deque[list[Packet]] = deque([[]], maxlen=3 if playback.counted else 1)
     for packet in packets:
@@ -199,6 +201,19 @@ def _counted(packets: Iterable["Packet"]) -> Iterator["VideoFrame"]:
                 yield frame
 
 
+def _needs_counting(path: Path, stream: "VideoStream", stamps: np.ndarray) -> bool:
+    if _is_program_stream(stream):
+        return True
+    if not stream.codec_context.has_b_frames or (np.diff(stamps) <= 0).any():
+        return False
+    if not _is_mp4(stream):
+        return True
+    # Cameras allow for B-frames in an MP4 and then use none; but one that was copied from an AVI has them.
+    with opened(path) as container:
+        shown = [frame.pts or 0 for frame in islice(container.decode(container.streams[stream.index]), 30)]
+    return shown != sorted(shown)
+
+
 def _main_stream(path: Path, container: "InputContainer") -> "VideoStream":
     """Cover pictures, previews and depth maps are video streams too."""
     from av.stream import Disposition
@@ -215,6 +230,11 @@ def _is_film(stream: "VideoStream") -> bool:
 
     stills = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
     return stream.frames != 1 and not stream.disposition & stills
+
+
+def _is_program_stream(stream: "VideoStream") -> bool:
+    """It stamps only some of its frames, and FFmpeg's guesses for the rest repeat and skip."""
+    return stream.container.format.name == "mpeg"
 
 
 def _is_mp4(stream: "VideoStream") -> bool:
