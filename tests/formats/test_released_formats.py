@@ -44,3 +44,9 @@ def test_exported_episodes_open_and_objects_and_diffusion_still_give_their_forec
     for decoder, surface in (("flow", episode.object_points), ("latentactdiff", None)):
         model = handcast.load(folder / "model.safetensors", "cpu", decoder)
         assert_allclose(model.predict(episode, object_points=surface, horizon=2).joints, saved[decoder], atol=1e-4)
+
+
+def test_a_version_3_data_set_keeps_its_drops_and_links():
+    (episode,) = handcast.Dataset(Path(__file__).parent / "dataset-3")
+    assert episode.name == "kept" and episode.video.path.name == "moved.mp4"
+    assert_allclose([picture.mean() for picture in episode.video], [12, 16, 20], atol=2)

@@ -75,7 +75,12 @@ def snapshot(name: str, wanted: Sequence[str], unwanted: Sequence[str] = (), lat
         return folder
     # A process that waited for another's download in the client would seem to have stalled.
     with FileLock(cache_folder() / "locks" / hashlib.sha256(name.encode()).hexdigest()[:16]):
-        return (not latest and whole_copy()) or _download(request | patterns)
+        try:
+            return (not latest and whole_copy()) or _download(request | patterns)
+        except HandcastError:
+            if latest and (folder := whole_copy()):
+                return folder
+            raise
 
 
 def _download(request: dict[str, Any]) -> Path:

@@ -88,13 +88,14 @@ def evaluate(
             splits.add(window.future.labels.get("split", dataset.path.name))
     if not count:
         raise HandcastError(
-            f"{dataset.path} has no window for protocol {protocol.name}; it needs an episode of "
+            f"the {len(dataset)} episodes to score in {dataset.path} give no window for protocol {protocol.name}; "
+            "it needs an episode of "
             f"{protocol.observed + protocol.horizon} frames at {FPS:g} fps, with a hand in it"
             + " and a video" * protocol.needs_video
             + " and a contact point" * ("hands" not in protocol.inputs)
             + " and object points" * ("object" in protocol.inputs)
             + " and a picture without hands" * protocol.painted_out
-            + f", beside the {overlap.left_out} that were trained on" * bool(overlap.left_out)
+            + f"; {overlap.left_out} more were trained on" * bool(overlap.left_out)
         )
     return Report(
         protocol=protocol,

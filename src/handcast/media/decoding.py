@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -56,7 +56,9 @@ def opened(path: Path) -> Iterator["InputContainer"]:
     try:
         # A playlist saved as a video must not make FFmpeg reach for the network.
         options = {"protocol_whitelist": "file"}
-        with av.open(str(path.resolve()), "r", options=options, metadata_errors="replace") as container:
+        # Tags come in any encoding. From PyAV 19 on they cannot raise, and the argument is gone.
+        lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+        with av.open(str(path.resolve()), "r", options=options, **lenient) as container:
             yield container
     except av.FFmpegError as error:
         raise HandcastError(f"{path} is not a readable video ({error.strerror}); copy or export it again") from error
@@ -97,7 +99,7 @@ def pictures_at(path: Path, times: Iterable[float], playback: Playback, enough: 
     to_rgb, frame, decoded = RgbConverter(), None, iter(list["VideoFrame"]())
     with opened(path) as container:
         stream = container.streams.video[playback.stream]
-        check_picture_size(path, stream.width, stream.height)
+        check_picture_size(path, stream.codec_context.width, stream.codec_context.height)
         for time in times:
             # A file with a broken clock has to be sought from its start, so there it is quicker to play on.
             near = np.inf if playback.restarts or playback.counted else 2
@@ -220,8 +222,13 @@ def _main_stream(path: Path, container: "InputContainer") -> "VideoStream":
 
     if not (streams := [stream for stream in container.streams.video if stream.codec_context is not None]):
         raise HandcastError(f"{path} holds no video that can be decoded; give a video file")
-    stream = max(streams, key=lambda s: (_is_film(s), s.width * s.height, bool(s.disposition & Disposition.default)))
-    check_picture_size(path, stream.width, stream.height)
+
+    def merit(stream: "VideoStream") -> tuple[bool, int, bool]:
+        pixels = stream.codec_context.width * stream.codec_context.height
+        return _is_film(stream), pixels, bool(stream.disposition & Disposition.default)
+
+    stream = max(streams, key=merit)
+    check_picture_size(path, stream.codec_context.width, stream.codec_context.height)
     return stream
 
 

@@ -204,16 +204,17 @@ def write_video(
         container.metadata.update({"comment": _RESULT} if result else {})
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, {"crf": str(quality), "preset": "superfast"} | _COLOURS)
+        codec = stream.codec_context
         if key_frames:
-            stream.gop_size = key_frames
+            codec.gop_size = key_frames
         # One thread keeps the file the same on any machine, and leaves the cores to parallel workers.
-        stream.thread_count = 1
+        codec.thread_count = 1
         for index, picture in enumerate(pictures):
             height, width = picture.shape[:2]
             if height % 2 or width % 2:
                 picture = np.pad(picture, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
             if index == 0:
-                stream.height, stream.width = picture.shape[:2]
+                codec.height, codec.width = picture.shape[:2]
             planes: np.ndarray = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
         container.mux(stream.encode())

@@ -134,6 +134,10 @@ def _quantised(graph: bytes) -> bytes:
         options.optimized_model_filepath, options.log_severity_level = str(folded), 3
         onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
         model = onnx.load(folded)
+        # The quantiser transposes some weights, and older ones then trip over their recorded shapes.
+        weights = {tensor.name for tensor in model.graph.initializer}
+        for value in [value for value in model.graph.value_info if value.name in weights]:
+            model.graph.value_info.remove(value)
         large = {
             tensor.name
             for tensor in model.graph.initializer

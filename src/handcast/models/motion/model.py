@@ -127,9 +127,9 @@ class MotionModel:
             queries.append(self.query(past, lasts[-1].text, target, picture, surface))
         predictions = self.answer(queries, lasts, hand, horizon, samples, steps, seed)
         for past, last in zip(episodes, lasts, strict=True):
-            self.notes(
-                *self.unread(last.text), *(self._lost(past) if past.observed[1].any() else ()), *viewpoint_caveats(past)
-            )
+            # An episode with neither hands nor pictures asks for hands to be made up.
+            lost = self._lost(past) if past.video is not None or past.observed[1].any() else []
+            self.notes(*self.unread(last.text), *lost, *viewpoint_caveats(past))
         return predictions[0] if isinstance(episode, Episode) else predictions
 
     def answer(

@@ -161,6 +161,8 @@ class WorldModel:
             episodes, one_each("text", text, episodes, isinstance(text, str | None)), strict=True
         ):
             last, history, pictures = last_observed(past, sentence), self._history(past), None
+            if not history.valid.any():
+                self.notes(f"no hand was observed in the last {config.history} frames, so none is forecast")
             if past.video is not None or config.released:
                 pictures = self._pictures(past, len(past) - 1, range(1 - config.history, 1))
             setting = self._setting(
