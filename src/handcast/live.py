@@ -20,8 +20,9 @@ from handcast.geometry.cameras import Size, check_intrinsics
 from handcast.geometry.transforms import fit_rotation
 from handcast.media.images import Picture, as_picture, fit_within, resize
 from handcast.models.loading import load_motion
+from handcast.models.lost_hands import REMEMBERED
 from handcast.models.motion.batches import View
-from handcast.models.motion.model import REMEMBERED, MotionModel
+from handcast.models.motion.model import MotionModel
 from handcast.models.requests import last_observed
 from handcast.parallel import torch_threads
 from handcast.tracking.causal import LiveTracker

@@ -138,6 +138,7 @@ def test_our_own_outputs_are_not_footage_and_what_is_not_read_is_named(track, ti
     clip("p/clips/video.mp4", 1), clip("card/b.ts", 2, 20), clip("p/clips/odd.mp4", 3)
     for name, target in {"day2": "card", "loop": "p", "again.mp4": "p/clips/video.mp4", "gone.mp4": "nowhere"}.items():
         Path("p/clips", name).symlink_to(Path(target).resolve())
+    Path("p/clips/knot.mp4").symlink_to("knot.mp4")
     Path("p/clips/VID_1.insv").write_text("two lenses")
     own = Dataset.write("p/clips/simulated", [full_episode(0, 4)])
     handcast.export_to(own, "p/clips/lerobot", "lerobot")
@@ -145,7 +146,15 @@ def test_our_own_outputs_are_not_footage_and_what_is_not_read_is_named(track, ti
     tiny_model.predict(own[0]).save("p/clips/motion.npz")
     code, notes, _ = track()
     assert code == 1 and firsts("p/data") == {"day2/b.ts": 2, "video.mp4": 1}
-    for name in ("VID_1.insv", "tracked.mp4", "loop", "again.mp4", "gone.mp4", "odd.mp4: ZeroDivisionError"):
+    for name in (
+        "VID_1.insv",
+        "tracked.mp4",
+        "loop",
+        "again.mp4",
+        "gone.mp4",
+        "knot.mp4",
+        "odd.mp4: ZeroDivisionError",
+    ):
         assert name in notes
 
 

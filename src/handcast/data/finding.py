@@ -25,7 +25,7 @@ def files_under(source: Path) -> Iterator[Path]:
     for folder, folders, names in walk(source, lambda why: note(f"left out: {why}")):
         folders[:] = [name for name in folders if not _is_ours(folder / name)]
         for path in (folder / name for name in names):
-            if path.is_symlink():
+            if path.is_symlink() and path.exists():
                 if (real := path.resolve()) in seen or (real.is_relative_to(root) and _is_listed(real, root)):
                     note(f"left out: {path} leads to {real}, which is not read a second time")
                     continue

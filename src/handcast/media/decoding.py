@@ -284,7 +284,7 @@ def _slowed(path: Path, stream: "VideoStream", times: np.ndarray) -> float:
     if not re.fullmatch(r"\d{1,4}(\.\d+)?", tag) or not float(tag) or len(times) < 2 or times[0] == times[-1]:
         return 1.0
     captured, stored = float(tag), (len(times) - 1) / float(times[-1] - times[0])
-    lapse = captured < 0.6 * stored
+    lapse = captured < min(20, 0.6 * stored)
     if lapse and captured < _SLOWEST_CAPTURE:
         raise HandcastError(f"{path} is a time-lapse of {captured:g} frames a second; give video in real time")
     return captured / stored if lapse or captured > max(89, 1.5 * stored) else 1.0

@@ -232,7 +232,7 @@ def reading_caveats(tokenizer: Any, text: str, longest: int) -> list[str]:
         letters = [c for c in unicodedata.normalize("NFD", word) if c.isalpha()]
         foreign = sum(not c.isascii() and not "\u3040" <= c <= "\u9fff" for c in letters)
         spelled = foreign > max(3, len(letters) / 2) and len(tokens) > 0.75 * len(letters)
-        return spelled or (tokenizer.unk_token_id in tokens and tokenizer.unk_token not in word)
+        return spelled or not tokens or (tokenizer.unk_token_id in tokens and tokenizer.unk_token not in word)
 
     unread = " ".join(filter(is_unread, dict.fromkeys(text.split()[:longest])))
     caveats = [f'cannot read "{unread[:80]}" in the sentence; put it in English'] if unread else []

@@ -5,11 +5,8 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from handcast.data import Episode
 from handcast.errors import HandcastError
-from handcast.hands.skeleton import SIDES
 
 MOST_SAMPLES, MOST_STEPS, LONGEST_HORIZON, MOST_FRAMES = 1000, 1000, 3000, 100_000
 
@@ -32,23 +29,6 @@ def one_each(name: str, value: Any, episodes: Sequence[Episode], shared: bool) -
     if not shared and len(value) != len(episodes):
         raise HandcastError(f"{name} has {len(value)} items for {len(episodes)} episodes; give one, or one each")
     return [value] * len(episodes) if shared else value
-
-
-def hand_caveats(past: Episode, memory: float) -> list[str]:
-    """On hands that the last frame lacks. A model starts from those seen in the last `memory` seconds."""
-    valid = past.observed[1]
-    ago = {SIDES[side]: valid[::-1, side].argmax() / past.fps for side in np.flatnonzero(valid.any(0))}
-    lost = [
-        f"the {side} hand was last seen {seconds:.2f} s before the last frame, "
-        + ("and starts from there" if seconds <= memory + 1e-6 else "which is too long ago to start from")
-        for side, seconds in ago.items()
-        if seconds
-    ]
-    if valid[-1].any():
-        return lost
-    if any(seconds <= memory + 1e-6 for seconds in ago.values()):
-        return ["no hand was observed in the last frame", *lost]
-    return ["no hands were found in the last observed frame, so the model places them itself", *lost]
 
 
 def last_observed(past: Episode, text: str | None) -> Episode:

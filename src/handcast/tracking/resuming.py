@@ -21,7 +21,7 @@ def catch_up(writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, str
     Returns the names that need no tracking, and for each video that was replaced, its old episode.
     """
     found, missing = relink_in(writer, paths.values())
-    names, lost = {path.resolve(): name for name, path in paths.items()}, set(missing)
+    names, lost = {path.resolve(): name for name, path in paths.items() if path.exists()}, set(missing)
     done, outdated = set[str](), dict[str, int]()
     # Those that still have their own file go first, so that a copy of it is not taken for a renaming.
     for number in sorted(range(len(writer.earlier)), key=set(found).__contains__):

@@ -24,13 +24,14 @@ from handcast.hands.skeleton import FINGERTIPS
 from handcast.media.images import Picture, as_picture
 from handcast.models.batching import Track, map_tensors
 from handcast.models.encoders import STORED, ImageEncoder, TextEncoder
+from handcast.models.lost_hands import REMEMBERED, hand_caveats, with_lost_hands
 from handcast.models.motion.batches import HAND_CHOICES, Observation, Query, View
 from handcast.models.motion.config import Decoder
 from handcast.models.motion.network import BUILDS_ON, Draws, MotionNetwork, Request, Samples
 from handcast.models.motion.objects import thinned
 from handcast.models.motion.pointer import colour_histograms
 from handcast.models.motion.runners import runner_for
-from handcast.models.requests import as_episodes, checked_counts, hand_caveats, last_observed, one_each
+from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
 from handcast.parallel import torch_threads
 from handcast.progress import Notes
 
@@ -39,8 +40,6 @@ FURTHEST_POINT = 10.0
 _LARGEST_OBJECT, _NEAREST_OBJECT = 2.0, 0.1
 _ROWS_AT_ONCE = 256
 _REACHED = 0.05
-# Seconds for which a lost hand's last pose is a better start than one that the model makes up.
-REMEMBERED = 1.0
 # The stage after which each decoder works.
 LAST_STAGE = {"flow": "flow", "latentact": "indexer", "latentactdiff": "diffusion"}
 
@@ -129,7 +128,7 @@ class MotionModel:
         for past, last in zip(episodes, lasts, strict=True):
             # An episode with neither hands nor pictures asks for hands to be made up.
             lost = self._lost(past) if past.video is not None or past.observed[1].any() else []
-            self.notes(*self.unread(last.text), *lost, *viewpoint_caveats(past))
+            self.notes(*self._ignored(last), *lost, *viewpoint_caveats(past))
         return predictions[0] if isinstance(episode, Episode) else predictions
 
     def answer(
@@ -180,15 +179,19 @@ class MotionModel:
 
     def caveats(self, episode: Episode, text: str | None = None) -> list[str]:
         """The terms of the weights, and what a forecast from this episode and sentence leaves out or makes up."""
-        seen, text = self.config.seen, last_observed(episode, text).text
-        gaps = [
-            (episode.video is not None and not seen.image_width, "pictures, so it ignores this one"),
-            (text and not seen.text_width, "sentences, so it ignores this one"),
-            (not seen.contacts, "contacts, so they are all zero"),
-        ]
         terms = [f"{self.name}: {self.notice}"] if self.notice else []
-        terms += [f"{self.name} was trained without {what}" for applies, what in gaps if applies]
-        return terms + self.unread(text) + self._lost(episode) + viewpoint_caveats(episode)
+        if not self.config.seen.contacts:
+            terms.append(f"{self.name} was trained without contacts, so they are all zero")
+        return terms + self._ignored(last_observed(episode, text)) + self._lost(episode) + viewpoint_caveats(episode)
+
+    def _ignored(self, last: Episode) -> list[str]:
+        seen = self.config.seen
+        unused = {
+            "pictures": last.video is not None and not seen.image_width,
+            "sentences": last.text and not seen.text_width,
+        }
+        gaps = [f"{self.name} was trained without {what}, so it ignores this one" for what in unused if unused[what]]
+        return gaps + self.unread(last.text)
 
     def unread(self, text: str) -> list[str]:
         """What of a sentence does not reach the model."""
@@ -231,7 +234,7 @@ class MotionModel:
             return self.view(picture, past.intrinsics if same_camera else None)
 
         require_viewpoint(past, slice(-config.history, None))
-        track = _with_lost_hands(self._history(past), past)
+        track = with_lost_hands(self._history(past), past)
         if config.image_encoder == STORED:
             return _stored_query(Query(track, point=point, object_points=surface), past, text, goal, self.name)
         return Query(
@@ -288,17 +291,6 @@ class MotionModel:
             for_decoder = rows(network.codebook.inputs.read(observation)[0])
             result = network.baseline(request, for_decoder, steps if diffusion else None)
         return map_tensors(result, Tensor.cpu)
-
-
-def _with_lost_hands(history: Track, past: Episode) -> Track:
-    """A history without any hand gets those that were seen a little earlier, in its oldest frame."""
-    joints, valid = (values[-1 - int(REMEMBERED * past.fps + 1e-6) :] for values in past.observed)
-    if history.valid.any() or not valid.any():
-        return history
-    last = joints[len(valid) - 1 - valid[::-1].argmax(0), [0, 1]]
-    return Track.joined(
-        [Track(last[None], np.asarray(valid.any(0))[None], history.camera[:1]), history.at(slice(1, None))]
-    )
 
 
 def _stored_query(query: Query, past: Episode, text: str, goal: Any, name: str) -> Query:

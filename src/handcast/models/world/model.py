@@ -19,8 +19,9 @@ from handcast.media.video import ArrayVideo
 from handcast.models.baselines import hold_still
 from handcast.models.batching import Track, stacked
 from handcast.models.loading import load_motion
+from handcast.models.lost_hands import hand_caveats
 from handcast.models.motion.model import MotionModel
-from handcast.models.requests import as_episodes, checked_counts, hand_caveats, last_observed, one_each
+from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
 from handcast.models.world.chunks import Chunks, Setting
 from handcast.models.world.clips import crop_box, framed_intrinsics, framed_pictures
 from handcast.models.world.codecs import Pictures
