@@ -40,7 +40,7 @@ def data_set(count):
         examples = Examples(
             hold_out(dataset, 0.05)[:1], recipe.model, recipe.sampling, Features(recipe.model, 15), True
         )
-        examples.prepare()
+        examples.prepare(0)
         times.append(time.perf_counter())
         for step in range(20):
             examples.batch([step], range(64))

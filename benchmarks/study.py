@@ -78,6 +78,8 @@ def score(folder, tests):
         rows = [errors(row) | {"Jerk": row.jerk_mm} for row in (*single, report.rows[-2])]
         for row, several in zip(rows, five, strict=False):
             row |= {"Best of 5": several.best_average_mm, "Diversity": several.diversity_mm}
+        for row, own in zip(rows, (*single, report.rows[-2]), strict=True):
+            row |= {} if own.unseen_average_mm is None else {"Unseen hands": own.unseen_average_mm}
         tables[f"Decoders, {name}"] = dict(zip(models, rows, strict=False)) | {
             "Hold still": rows[-1],
             "True motion": {"Jerk": report.true_jerk_mm},

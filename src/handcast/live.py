@@ -151,7 +151,7 @@ class Live:
             return model.answer([query], [last_observed(past, self.text)], **self._options)[0]
 
     def _past(self, now: Episode, time: float) -> Episode:
-        """The history on the model's clock. A stall leaves a gap in the hands, and the camera glides across it."""
+        """The history on the model's clock."""
         config, recent = self.model.config, self._recent
         recent.append((time, now.joints[0], now.valid[0], now.T_world_camera[0]))
         while len(recent) > 1 and recent[1][0] <= time - self.model.span + 1e-6:
@@ -159,14 +159,22 @@ class Live:
         self._last_seen |= {int(side): (time, now.joints[0, side]) for side in np.flatnonzero(now.valid[0])}
         times, joints, valid, cameras = map(np.array, zip(*recent, strict=True))
         times, clock = times - time, np.arange(1 - config.history, 1) / config.fps
-        near, gap = 0.25 / max(self._fps, config.fps), max(_LONGEST_BRIDGE, 1.5 / self._fps)
-        sides = [resampled(times, joints[:, side], valid[:, side], clock, near, gap) for side in (0, 1)]
-        joints, valid = (np.stack(values, 1) for values in zip(*sides, strict=True))
+        if times.shape != clock.shape or np.abs(times - clock).max() > 1e-4:
+            joints, valid, cameras = self._resampled(times, joints, valid, cameras, clock)
         for side, (then, pose) in () if valid.any() else self._last_seen.items():
-            joints[0, side], valid[0, side] = pose, time - then <= REMEMBERED
-        cameras = resampled(times, cameras, np.ones(len(times), bool), clock, inf, inf)[0]
-        cameras = rigid(fit_rotation(np.eye(3), cameras[:, :3, :3].mT), cameras[:, :3, 3])
-        joints, cameras = (x.astype(np.float32) for x in (joints * valid[..., None, None], cameras))
+            if time - then <= REMEMBERED:
+                joints[0, side], valid[0, side] = pose, True
         return replace(
             now, joints=joints, valid=valid, T_world_camera=cameras, fps=config.fps, intrinsics=self._K, _checked=True
         )
+
+    def _resampled(
+        self, times: ndarray, joints: ndarray, valid: ndarray, cameras: ndarray, clock: ndarray
+    ) -> tuple[ndarray, ndarray, ndarray]:
+        """A stall leaves a gap in the hands, and the camera glides across it."""
+        near, gap = 0.25 / max(self._fps, self.model.config.fps), max(_LONGEST_BRIDGE, 1.5 / self._fps)
+        sides = [resampled(times, joints[:, side], valid[:, side], clock, near, gap) for side in (0, 1)]
+        joints, valid = (np.stack(values, 1) for values in zip(*sides, strict=True))
+        blends = resampled(times, cameras, np.ones(len(times), bool), clock, inf, inf)[0]
+        cameras = rigid(fit_rotation(np.eye(3), blends[:, :3, :3].mT), blends[:, :3, 3])
+        return (joints * valid[..., None, None]).astype(np.float32), valid, cameras.astype(np.float32)

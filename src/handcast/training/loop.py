@@ -43,10 +43,10 @@ class _Wrapped(nn.Module):
 
 class Loop:
     def __init__(
-        self, task: Task, recipe: Schedule, folder: Path, accelerator: Accelerator, facts: dict[str, Any]
+        self, task: Task, recipe: Schedule, folder: Path, accelerator: Accelerator, facts: dict[str, Any] | None = None
     ) -> None:
         """`facts` are added to each checkpoint's own."""
-        self._facts = facts
+        self._facts = facts or {}
         self.task, self.recipe, self.folder, self.accelerator = task, recipe, folder, accelerator
         self.state, self._next_save = State(folder, accelerator), 0.0
         if (batch := min(stage.batch for stage in recipe.stages)) < accelerator.num_processes:
