@@ -146,7 +146,9 @@ class VideoFile(Video):
             if self.digest or path == self.path:
                 return path.is_file() and (not self.digest or content_digest(path) == self.digest)
             other = VideoFile.open(path)
-            return other.size == self.upright_size and bool(np.isin(self.times, other.times).all())
+            # Such a record has the size as stored, whatever the shape of the pixels.
+            same_size = sorted((other.playback.stored or ())[:2]) == sorted(self.upright_size)
+            return same_size and bool(np.isin(self.times, other.times).all())
         return False
 
     def require_path(self) -> Path:
