@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from factories import full_episode, unavailable, word_tokenizer
+from factories import full_episode, unavailable, word_tokenizer, write_egodex
 from huggingface_hub import constants
 
 import handcast
@@ -153,3 +153,10 @@ def test_onnx_runtime_leaves_no_device_id(tmp_path):
             [sys.executable, "-c", f"{start}; {check}; {session}"], env=bare | {"HOME": str(tmp_path)}, check=True
         )
         assert not list(tmp_path.iterdir())
+
+
+def test_an_unreachable_hub_names_the_fix(hub, cli, tmp_path):
+    hub.shutdown()
+    hub.server_close()
+    path = write_egodex(tmp_path / "0.hdf5", video_frames=50)
+    assert "connect to the model hub once" in cli("predict", path, "--out", tmp_path / "a")[2]
