@@ -26,7 +26,6 @@ def require_viewpoint(episode: "Episode", frames: slice = slice(None)) -> None:
         return
     hands = transform_points(invert(cameras), episode.joints[frames, :, MIDDLE_KNUCKLE])[valid]
     metres, degrees = np.linalg.norm(hands, axis=-1), np.degrees(np.arctan2(np.hypot(*hands.T[:2]), hands[:, 2]))
-    where = f"its hands are {np.median(metres):.1f} m from the camera and {np.median(degrees):.0f}° off its axis"
     if _has_no_camera(episode):
         # Within the wearer's reach, or well inside the view of a camera across the room.
         in_view = (hands[:, 2] > 0.12) & (((metres < 1.4) & (degrees < 70)) | ((metres < 3.5) & (degrees < 30)))
@@ -34,13 +33,18 @@ def require_viewpoint(episode: "Episode", frames: slice = slice(None)) -> None:
         overturned = episode.intrinsics is None and episode.up is not None and unit(episode.up)[1:].max() > 0.9
         if in_view.mean() < 0.25 or overturned:
             raise HandcastError(
-                f"it has no T_world_camera, and its joints are not in a camera's frame: {where}; give the head's "
-                "poses, or place a head with episode.with_head(up)"
+                f"it has no T_world_camera, and its joints are not in a camera's frame: {_where(metres, degrees)}; "
+                "give the head's poses, or place a head with episode.with_head(up)"
             )
     elif ((metres > 5) | (degrees > 135)).all():
         raise HandcastError(
-            f"{where}; check that T_world_camera maps camera points to the joints' world, with z forward and y down"
+            f"{_where(metres, degrees)}; check that T_world_camera maps camera points to the joints' world, "
+            "with z forward and y down"
         )
+
+
+def _where(metres: np.ndarray, degrees: np.ndarray) -> str:
+    return f"its hands are {np.median(metres):.1f} m from the camera and {np.median(degrees):.0f}° off its axis"
 
 
 def viewpoint_caveats(episode: "Episode") -> list[str]:

@@ -18,7 +18,7 @@ from handcast.downloads import run_download
 from handcast.errors import HandcastError
 from handcast.files import cache_folder
 
-# The commits that the bundled models were trained with.
+# The commits with which the bundled models' figures are measured.
 PINNED = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",

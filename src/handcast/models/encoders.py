@@ -32,18 +32,22 @@ VLM_PROMPT = (
 )
 
 
+class _Encoder:
+    name: str
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """What its features depend on."""
+        return repr(self), *(() if self.name in (PIXELS, WORDS, STORED) else encoder_key(self.name))
+
+
 @dataclass(frozen=True)
-class ImageEncoder:
+class ImageEncoder(_Encoder):
     """A vision transformer. The whole picture is squeezed to a square, so that nothing is cropped away."""
 
     name: str
     size: int = 224
     device: str = field(default="cpu", repr=False, compare=False)
-
-    @cached_property
-    def key(self) -> tuple[object, ...]:
-        """What its features depend on."""
-        return repr(self), *_files_of(self.name)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -88,16 +92,11 @@ class ImageEncoder:
 
 
 @dataclass(frozen=True)
-class TextEncoder:
+class TextEncoder(_Encoder):
     """CLIP's projected text vector, or the mean token of any other encoder. Long text is cut to fit."""
 
     name: str
     device: str = field(default="cpu", repr=False, compare=False)
-
-    @cached_property
-    def key(self) -> tuple[object, ...]:
-        """What its features depend on."""
-        return repr(self), *_files_of(self.name)
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -144,7 +143,7 @@ class TextEncoder:
 
 
 @dataclass(frozen=True)
-class VisionLanguageEncoder:
+class VisionLanguageEncoder(_Encoder):
     """The hidden states of a VLM, `depth` of the way up, when asked about affordance and articulation."""
 
     name: str
@@ -153,11 +152,6 @@ class VisionLanguageEncoder:
     pixels: int = 448
     prompt: str = VLM_PROMPT
     device: str = field(default="cpu", repr=False, compare=False)
-
-    @cached_property
-    def key(self) -> tuple[object, ...]:
-        """What its features depend on."""
-        return repr(self), *_files_of(self.name)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any, Any]:
@@ -244,7 +238,3 @@ def reading_caveats(tokenizer: Any, text: str, longest: int) -> list[str]:
 def _incomplete(name: str, reason: str) -> HandcastError:
     fix = "copy all of its files" if Path(name).is_dir() else "connect to the model hub once to download it whole"
     return HandcastError(f"could not load the encoder {name} ({reason}); {fix}")
-
-
-def _files_of(name: str) -> tuple[object, ...]:
-    return () if name in (PIXELS, WORDS, STORED) else encoder_key(name)

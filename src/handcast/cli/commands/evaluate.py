@@ -60,8 +60,9 @@ def main(
     from handcast.evaluation.protocols import find_protocol
     from handcast.evaluation.run import forecaster, scored_part
 
-    for name in REPORT_FILES if out and not overwrite else ():
-        require_replaceable(out / name, overwrite)  # type: ignore[operator]
+    if out and not overwrite:
+        for name in REPORT_FILES:
+            require_replaceable(out / name, overwrite)
     loaded = [forecaster(model, decoder=name, encoders=encoders) for model in models for name in decoder]
     if write_windows:
         windows = find_protocol(protocol or "history").windows(scored_part(data, split, loaded, include_trained)[0])
