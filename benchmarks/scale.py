@@ -16,7 +16,7 @@ import torch
 
 import handcast
 from handcast.hands.template import template
-from handcast.training.recipes import RECIPES
+from handcast.training.presets import RECIPES
 
 
 def own_memory():
@@ -52,16 +52,18 @@ def data_set(count):
 
 
 def paper_recipes():
-    from handcast.models.motion.config import Seen
+    from handcast.models.handworld.network import HandWorldNetwork
     from handcast.models.motion.network import MotionNetwork
-    from handcast.models.world.clips import Clips
-    from handcast.models.world.network import WorldNetwork
+    from handcast.models.motion_base.config import DataSpec
+    from handcast.models.world_base.clips import Clips
 
     def count(*modules):
         return sum(p.numel() for module in modules for p in module.parameters()) / 1e9
 
-    motion = MotionNetwork(replace(RECIPES["motion-paper"].model, seen=Seen(512, 832, 3584, True, True, True)))
-    world = WorldNetwork.empty(RECIPES["world-paper"].model).to("meta")
+    data = DataSpec({"point": 4, "text": 512, "image": 768}, 3584, True, "", True)
+    motion = MotionNetwork(replace(RECIPES["motion-paper"].model, data=data), ["codebook", "indexer", "flow"])
+    print("motion-paper:", ", ".join(f"{name} {1000 * count(part):.1f} million" for name, part in motion.items()))
+    world = HandWorldNetwork.empty(RECIPES["world-paper"].model).to("meta")
     stages = {
         "motion-paper, its largest stage": (
             count(motion),

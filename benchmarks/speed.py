@@ -22,7 +22,7 @@ from PIL import Image
 
 import handcast
 from handcast.media.video import VideoFile
-from handcast.training.recipes import RECIPES
+from handcast.training.presets import RECIPES
 
 
 def seconds(call):
@@ -41,17 +41,19 @@ def compare(name, ours, baseline, rounds, warm_baseline=True):
 
 
 def motion(arguments, folder):
-    from handcast.models.motion.config import Seen
-    from handcast.models.motion.network import STAGES, MotionNetwork
+    from handcast.models.checkpoint import Checkpoint
+    from handcast.models.motion.network import MotionNetwork
+    from handcast.models.motion_base.config import DataSpec
 
     # Random weights take as long as trained ones. A sentence that was seen before needs no encoder.
     torch.manual_seed(0)
-    seen = Seen(text_width=128, image_width=832, point=True, contacts=True, camera_motion=True)
-    network = MotionNetwork(replace(RECIPES["motion-paper"].model, text_encoder="builtin/words", seen=seen))
-    network.trained = STAGES
+    recipe, data = RECIPES["motion-paper"], DataSpec({"point": 4, "text": 128, "image": 768}, 0, True, "", True)
+    stages = tuple(stage.name for stage in recipe.stages)
+    network = MotionNetwork(replace(recipe.model, text_encoder="builtin/words", data=data), stages)
+    network.trained = stages
     for weight in network.flow.blocks.parameters():
         torch.nn.init.normal_(weight, std=0.02)
-    network.checkpoint().write(folder / "paper.safetensors")
+    Checkpoint(network.state_dict(), network.facts()).write(folder / "paper.safetensors")
     del network
     model, yardstick = handcast.load(folder / "paper.safetensors", "cpu"), runpy.run_path(arguments.yardstick)
     other, episodes = yardstick["Yardstick"]().eval(), [replace(e[:13], video=None) for e in arguments.data[:32]]
@@ -66,7 +68,7 @@ def motion(arguments, folder):
 def world(arguments, folder):
     episode, model, plain = arguments.data[0], handcast.load("world-small", "cpu"), handcast.load("world-small", "cpu")
     network = plain.weights.network(filming=True)
-    network.register_forward_pre_hook(lambda _, inputs: (inputs[0]._replace(hints=None), *inputs[1:]))
+    network.register_forward_pre_hook(lambda _, inputs: (network.conditions(inputs[0].clips), *inputs[1:]))
 
     def as_released(guidance):
         return lambda: plain.film(episode[:1], episode[:49], steps=50, guidance=guidance)
@@ -80,28 +82,28 @@ def world(arguments, folder):
 def released(arguments, folder):
     from torch.utils.flop_counter import FlopCounterMode
 
-    from handcast.models.world.clips import Clips
-    from handcast.models.world.config import WorldConfig
-    from handcast.models.world.network import WorldNetwork
-    from handcast.models.world.sampling import States, sample
+    from handcast.models.handworld.config import HandWorldConfig
+    from handcast.models.handworld.network import HandWorldNetwork
+    from handcast.models.world_base.clips import Clips
+    from handcast.models.world_base.sampling import States, sample
 
-    config = WorldConfig()
-    network = WorldNetwork.empty(config).to("meta").requires_grad_(False)
+    config = HandWorldConfig()
+    network = HandWorldNetwork.empty(config).to("meta").requires_grad_(False)
     latents, actions = torch.empty(1, 48, 13, 30, 52, device="meta"), torch.empty(1, 49, 138, device="meta")
 
-    def flops(pattern, words):
+    def flops(mask, words):
         """Of preparing a clip, and of one pass. A text that fills all its rows is treated as the release does any."""
         text = (
             torch.ones(1, config.text_length, config.text_width) * (torch.arange(config.text_length) < words)[:, None]
         )
         with FlopCounterMode(display=False) as once:
-            given = network.conditions(Clips(pattern, latents, latents, actions, text))
+            given = network.conditions(Clips(mask, latents, latents, actions, text))
         with FlopCounterMode(display=False) as each:
             network(given, latents, actions, torch.empty(1, device="meta"))
         return once.get_total_flops(), each.get_total_flops()
 
-    for name, pattern, passes in (("stage2", config.filming, 2), ("stage3", config.forecasting, 1)):
-        (once, each), plain = flops(pattern, 20), 50 * passes * sum(flops(pattern, config.text_length))
+    for name, mask, passes in (("stage2", config.filming, 2), ("stage3", config.forecasting, 1)):
+        (once, each), plain = flops(mask, 20), 50 * passes * sum(flops(mask, config.text_length))
         own = passes * (once + config.steps * each)
         print(f"{name} at real size: {own / 1e15:.2f} PFLOP against {plain / 1e15:.2f}, {plain / own:.2f} times fewer")
     if arguments.vectors:
@@ -110,8 +112,8 @@ def released(arguments, folder):
         tiny, cases = handcast.load(arguments.vectors, "cpu"), load_file(arguments.vectors / "cases.safetensors")
         inputs = [cases[f"input.{name}"] for name in ("rgb_latents", "hand_latents", "actions", "text")]
         noise, negative = States(cases["input.video_noise"], cases["input.action_noise"]), cases["input.negative_text"]
-        for name, pattern, guidance in (("stage2", config.filming, 5), ("stage3", config.forecasting, 1)):
-            network, clips = tiny.weights.network(filming=name == "stage2"), Clips(pattern, *inputs)
+        for name, mask, guidance in (("stage2", config.filming, 5), ("stage3", config.forecasting, 1)):
+            network, clips = tiny.weights.network(filming=name == "stage2"), Clips(mask, *inputs)
             converged, *ends = (
                 sample(network, clips, noise, steps, guidance, negative, solver)
                 for steps, solver in ((1000, "multistep"), (config.steps, "multistep"), (50, "euler"))

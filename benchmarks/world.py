@@ -12,14 +12,13 @@ from PIL import Image
 import handcast
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.evaluation.video_metrics import psnr
-from handcast.models.world.clips import framed_pictures
 
 if __name__ == "__main__":
     name, data, strip = sys.argv[1:]
     model, scores, rows = handcast.load(name), [], []
     windows = list(PROTOCOLS["film"].windows(handcast.Dataset(data)))
     for window, other in zip(windows, np.roll(windows, len(windows) // 2 + 1), strict=True):
-        true = framed_pictures(window.whole.video, model.config)
+        true = model.processor.framed(window.whole.video)
         own, foreign = (model.film(window.past, motion.whole).video.pixels for motion in (window, other))
         scores.append([psnr(made[1:], true[1:]) for made in (own, foreign)])
         if len(rows) < 6:

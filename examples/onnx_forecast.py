@@ -35,6 +35,8 @@ def read_picture(folder, rgb, fov):
             rgb, (side, side), interpolation=cv2.INTER_AREA if side < width else cv2.INTER_CUBIC
         )
     (features,) = encoder.run(None, inputs)
+    if len(features) == 1:  # The published method reads no patches.
+        return {"image": features}
     side, focal = int(np.sqrt(len(features) - 1)), width / 2 / np.tan(np.radians(fov) / 2)
     centres = (np.arange(side) + 0.5) / side - 0.5
     rays = np.stack(np.meshgrid(centres * width, centres * height), -1).reshape(-1, 2) / focal

@@ -6,6 +6,7 @@ python scripts/bundle.py motion-small runs/motion-small
 import sys
 
 import handcast
+from handcast.models.checkpoint import Checkpoint
 from handcast.models.loading import BUNDLED
 
 NOTICES = {
@@ -20,6 +21,6 @@ if __name__ == "__main__":
     model = handcast.load(run, device="cpu")
     network = model.weights.network(filming=True) if name.startswith("world") else model.network
     network.notice = NOTICES[name]
-    checkpoint = network.checkpoint(half=True)
-    checkpoint.facts.update(model.learned_from.facts())
-    checkpoint.write(BUNDLED / f"{name}.safetensors")
+    # The statistics of the trajectory space stay in float32.
+    tensors = {key: x if key.startswith("space.") else x.half() for key, x in network.state_dict().items()}
+    Checkpoint(tensors, network.facts() | model.learned_from.facts()).write(BUNDLED / f"{name}.safetensors")

@@ -21,7 +21,7 @@ from handcast import HandcastError, export_to, read, read_surface, simulate
 from handcast.readers import find_recordings, read_clips
 from handcast.readers.sources import Companions
 from handcast.tracking.captions import read_captions
-from handcast.training.recipes import RECIPES, find_recipe
+from handcast.training.presets import RECIPES, find_recipe
 
 ODD = [
     b"",

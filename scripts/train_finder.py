@@ -14,38 +14,45 @@ from accelerate import Accelerator
 import handcast
 from handcast.evaluation.boxes import FINDER_FILE, FINDER_KIND, FINDER_SIZE, SmallFinder, known_boxes
 from handcast.models.batching import Track, stacked
-from handcast.models.checkpoint import MODEL_FILE, Checkpoint
-from handcast.models.world.clips import framed_intrinsics
+from handcast.models.checkpoint import MODEL_FILE
+from handcast.models.compact.processor import CompactProcessor
 from handcast.training.loop import Loop
-from handcast.training.recipes import RECIPES, Schedule, Stage
-from handcast.training.sources import Picker, hold_out
+from handcast.training.presets import RECIPES
+from handcast.training.recipes import Schedule, Stage
+from handcast.training.sources import hold_out
 from handcast.training.task import Task
-from handcast.training.world_examples import Footage
+from handcast.training.world_examples import WorldExamples
 
-CONFIG = RECIPES["world-small"].model
+RECIPE = RECIPES["world-small"]
+PROCESSOR = CompactProcessor(RECIPE.model)
 
 
 class FinderTask(Task):
     def slimmed(self, episode):
         return episode
 
-    def prepare(self, training, held_out, fresh):
-        self.network, self.pickers = SmallFinder(), {"train": Picker(training), "check": Picker(held_out)}
-        self.footage = {name: Footage(CONFIG, "cpu") for name in self.pickers}
+    def prepare(self, training, held_out):
+        self.examples = {
+            name: WorldExamples(parts, PROCESSOR, RECIPE.sampling, augment=False)
+            for name, parts in (("train", training), ("check", held_out))
+        }
 
     def blank(self):
         return SmallFinder()
+
+    def initial_weights(self):
+        return SmallFinder().state_dict()
 
     def learner(self, stage):
         return self.network
 
     def batch(self, stage, seed, rows):
-        pictures, boxes = [], []
+        examples, pictures, boxes = self.examples[stage], [], []
         for rng in (np.random.default_rng([*seed, row]) for row in rows):
-            episode = self.pickers[stage].episode(key := self.pickers[stage].pick(rng))
-            frame = int(rng.integers(len(episode)))
-            pictures.append(self.footage[stage].rgb(key, episode, frame, 1)[:3, 0])
-            boxes.append(known_boxes(Track.of(episode).at([frame]), framed_intrinsics(episode, CONFIG), FINDER_SIZE)[0])
+            episode = examples.picker.episode(key := examples.picker.pick(rng))
+            frame = rng.integers(len(episode), size=1)
+            pictures.append(examples.rgb(key, episode, frame, 1)[:3, 0])
+            boxes.append(known_boxes(Track.of(episode).at(frame), PROCESSOR.intrinsics(episode), FINDER_SIZE)[0])
         return torch.stack(pictures), stacked(boxes)
 
     def forward(self, stage, batch, generator):
@@ -55,16 +62,16 @@ class FinderTask(Task):
         place = -(torch.cat([~shown, near], -1) * logits.log_softmax(-1)).sum(-1)
         return {"place": place.mean(), "box": (near * (guesses - boxes[:, :, None]).abs().mean(-1)).sum(-1).mean()}
 
-    def validate(self, stage):
-        return {"loss": sum(self.run("check", self.batch("check", [0], range(512)), None).values()).item()}
+    def validate(self, stage, rows, generator):
+        return {"loss": sum(self.run("check", self.batch("check", [0], rows), generator).values()).item()}
 
-    def checkpoint(self, stage):
-        return Checkpoint(self.network.state_dict(), {"kind": FINDER_KIND})
+    def facts(self, stage):
+        return {"kind": FINDER_KIND}
 
 
 if __name__ == "__main__":
     run, *data = map(Path, sys.argv[1:])
     task = FinderTask()
-    task.prepare(*zip(*(hold_out(handcast.Dataset(path), 0.05) for path in data), strict=True), fresh=True)
+    task.prepare(*zip(*(hold_out(handcast.Dataset(path), 0.05) for path in data), strict=True))
     Loop(task, Schedule(stages=(Stage("train", 7000, 24, 5e-3),)), run, Accelerator()).run()
     shutil.copy(run / MODEL_FILE, FINDER_FILE)

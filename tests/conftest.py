@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from factories import full_episode
+import torch
+from factories import full_episode, word_tokenizer
 from hypothesis import settings
 
 import handcast
@@ -64,6 +65,15 @@ def tiny_diffusion(tmp_path_factory, dataset, tiny_run):
 
 
 @pytest.fixture(scope="session")
+def published_run(tmp_path_factory, dataset):
+    """CoherentHand alone, and the baselines."""
+    from handcast.training.presets import RECIPES
+
+    recipe = RECIPES["motion-tiny"].as_published().with_stages(["codebook", "indexer", "flow", "diffusion"])
+    return handcast.train(recipe, dataset, tmp_path_factory.mktemp("runs") / "published", steps=30).parent
+
+
+@pytest.fixture(scope="session")
 def tiny_model(tiny_run):
     return handcast.load(tiny_run, device="cpu")
 
@@ -79,3 +89,21 @@ def dexycb_val(real_data, tmp_path_factory):
     example = Path(__file__).parent.parent / "examples" / "dexycb.py"
     subprocess.run([sys.executable, example, real_data / "dexycb" / "val.npz", out], check=True)
     return handcast.Dataset(out)
+
+
+@pytest.fixture(scope="session")
+def wan(tmp_path_factory):
+    """A Wan pipeline's folder, of tiny random models of the real classes."""
+    import transformers as hf
+    from diffusers import AutoencoderKLWan, WanTransformer3DModel
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("wan")
+    statistics = {"latents_mean": [0.1] * 48, "latents_std": [0.5] * 48}
+    shape = {"is_residual": True, "in_channels": 12, "out_channels": 12, "patch_size": 2, "scale_factor_spatial": 16}
+    AutoencoderKLWan(4, 4, 48, [1, 1, 1, 1], 1, **statistics, **shape).save_pretrained(folder / "vae")
+    umt5 = hf.UMT5Config(vocab_size=32, d_model=20, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    hf.UMT5EncoderModel(umt5).save_pretrained(folder / "text_encoder")
+    word_tokenizer(end="[END]").save_pretrained(folder / "tokenizer")
+    WanTransformer3DModel((1, 2, 2), 2, 12, 48, 48, 20, 256, 32, 2).save_pretrained(folder / "transformer")
+    return folder

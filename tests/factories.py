@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 from collections import defaultdict
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
@@ -18,13 +19,34 @@ from handcast.hands.model import HandPose
 from handcast.hands.registry import hand_model
 from handcast.hands.template import template
 from handcast.media.video import write_video
+from handcast.models.handworld.config import HandWorldConfig
+from handcast.models.world_base.config import Tower
 
 seeds = strategies.integers(0, 2**32 - 1)
+_TOWER = Tower(24, 2, 32)
+TINY_HANDWORLD = HandWorldConfig(
+    size=(32, 64), latent_size=(2, 4), frames=17, layers=2, hint_layers=(0,), video=_TOWER, action=_TOWER, text_width=20
+)
 
 
 def unavailable(why):
     """For what has to be downloaded. CI has a network, so there a skip would hide a fault."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
+@contextmanager
+def random_devices():
+    """The device that each draw from a generator asks for; None where it leaves that to the default."""
+    devices = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if (kwargs or {}).get("generator") is not None:
+                devices.append(kwargs.get("device"))
+            return function(*args, **(kwargs or {}))
+
+    with Watch():
+        yield devices
 
 
 def random_transform(rng, *batch):

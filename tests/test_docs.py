@@ -20,7 +20,7 @@ from handcast.models import loading
 from handcast.models.encoders import PIXELS, ImageEncoder
 from handcast.tracking import folders, tracker
 from handcast.tracking.networks import network_files
-from handcast.training.recipes import RECIPES
+from handcast.training.presets import RECIPES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -19,7 +19,7 @@ from handcast.data.cache import cached
 from handcast.data.writing import DatasetWriter
 from handcast.media.images import read_image
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.world.config import WorldConfig
+from handcast.models.handworld.config import HandWorldConfig
 from handcast.readers import importing
 
 
@@ -83,9 +83,9 @@ def test_a_header_cannot_make_us_allocate(tmp_path, tiny_run):
 
 def test_sizes_off_wans_grid_are_refused_with_the_nearest():
     with pytest.raises(HandcastError, match="such as 49"):
-        WorldConfig(frames=50)
+        HandWorldConfig(frames=50)
     with pytest.raises(HandcastError, match=r"\[480, 832\]"):
-        WorldConfig(size=(480, 830))
+        HandWorldConfig(size=(480, 830))
 
 
 def test_a_moved_video_names_the_fix(tmp_path, cli):

@@ -42,6 +42,33 @@ def test_imports_run_downward():
                 assert other == own or LEVEL[other] < LEVEL[own], f"{path} imports {module}"
 
 
+MODEL_LAYERS = [
+    {"baselines", "batching", "encoders", "migration", "randomness", "requests"},
+    {"checkpoint", "flow", "lost_hands"},
+    {"motion_base", "world_base"},
+    {"inputs", "refine"},
+    {"coherenthand", "handworld", "compact"},
+    {"decoders"},
+    {"motion"},
+    {"world"},
+    {"loading"},
+    {"__init__"},
+]
+
+
+def test_imports_run_downward_among_the_models_too():
+    level = {name: number for number, names in enumerate(MODEL_LAYERS) for name in names}
+    for path in (ROOT / "models").rglob("*.py"):
+        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        for other in (module.split(".")[2] for module in imports(path) if module.startswith("handcast.models.")):
+            assert other == own or level[other] < level[own], f"{path} imports {other}"
+
+
+def test_the_papers_stand_without_our_additions():
+    for path in (*(ROOT / "models/coherenthand").glob("*.py"), *(ROOT / "models/handworld").glob("*.py")):
+        assert not [module for module in imports(path) if ".refine" in module or ".pointer" in module], path
+
+
 def test_models_know_nothing_of_data_set_files():
     for path in (ROOT / "models").rglob("*.py"):
         assert "Dataset" not in path.read_text("utf-8"), path

@@ -19,9 +19,9 @@ from handcast.geometry import intrinsics_from_fov, resize_intrinsics, rigid
 from handcast.geometry.cameras import Size, check_intrinsics
 from handcast.geometry.transforms import fit_rotation
 from handcast.media.images import Picture, as_picture, fit_within, resize
+from handcast.models.inputs.pictures import picture_inputs
 from handcast.models.loading import load_motion
 from handcast.models.lost_hands import REMEMBERED
-from handcast.models.motion.batches import View
 from handcast.models.motion.model import MotionModel
 from handcast.models.requests import last_observed
 from handcast.parallel import torch_threads
@@ -45,7 +45,7 @@ class Live:
         model: A name or file, which runs in int8 on a CPU; or a loaded model, which runs as it is.
         fov: The pictures' horizontal field of view, in degrees; or give their 3×3 `intrinsics`.
         look_every: Seconds between the pictures that the model reads, which is slow beside the rest.
-        options: `hand`, `horizon`, `samples`, `steps` and `seed`, as for `predict`.
+        options: `hand`, `horizon`, `samples`, `steps`, `seed` and `refine`, as for `predict`.
     """
 
     def __init__(
@@ -76,8 +76,8 @@ class Live:
         self._last_seen: dict[int, tuple[float, ndarray]] = {}
         self._size: Size | None = None
         self._tracker: LiveTracker | None = None
-        # The last picture that was read, that camera's rotation, and its time.
-        self._look: tuple[View, ndarray, float] | None = None
+        # The features of the last picture that was read, that camera's rotation, and its time.
+        self._look: tuple[ndarray, ndarray, float] | None = None
         self._stalls = 0
 
     def push_picture(self, picture: Picture, time: float | None = None) -> Prediction:
@@ -134,27 +134,30 @@ class Live:
         model, rotation = self.model, now.T_world_camera[0, :3, :3]
         # Half a frame's grace keeps a rounded time from putting a look off to the next frame.
         age = time - self._look[2] + 0.5 / self._fps if self._look else inf
-        if picture is not None and model.config.seen.image_width and age >= self._look_every:
-            self._look, age = (model.view(picture, self._camera_of(picture)), rotation, time), 0
+        if picture is not None and model.takes("image") and age >= self._look_every:
+            self._camera_of(picture)
+            self._look, age = (model.observer.features(picture), rotation, time), 0
         past = self._past(now, time)
-        query = model.query(past, self.text, self.point)
+        observation = model.observe(past, self.text, point=self.point)
         model.notes(*model.unread(self.text), *viewpoint_caveats(past))
         if not now.valid.any():
             model.notes("a frame has no hands; until they return, forecasts start from their last pose or make them up")
         # A picture that is no longer being renewed says nothing of the present.
         if self._look and age <= 2 * self._look_every + 1 / self._fps:
-            view, then, _ = self._look
+            features, then, _ = self._look
+            assert self._size is not None
             # Its patches are placed where the camera of this moment would see them.
-            query = replace(query, image=view._replace(intrinsics=view.intrinsics @ then.T @ rotation))
+            K = self._K @ then.T @ rotation
+            observation.inputs.update(picture_inputs("image", features, K, self._size, model.config))
         # One forecast is too little work to share, and idle threads would spin against the tracker's.
         with torch_threads(1):
-            return model.answer([query], [last_observed(past, self.text)], **self._options)[0]
+            return model.forecast([observation], [last_observed(past, self.text)], **self._options)[0]
 
     def _past(self, now: Episode, time: float) -> Episode:
         """The history on the model's clock."""
         config, recent = self.model.config, self._recent
         recent.append((time, now.joints[0], now.valid[0], now.T_world_camera[0]))
-        while len(recent) > 1 and recent[1][0] <= time - self.model.span + 1e-6:
+        while len(recent) > 1 and recent[1][0] <= time - self.model.observer.span + 1e-6:
             recent.popleft()
         self._last_seen |= {int(side): (time, now.joints[0, side]) for side in np.flatnonzero(now.valid[0])}
         times, joints, valid, cameras = map(np.array, zip(*recent, strict=True))

@@ -5,20 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from handcast.data import Dataset
+from handcast.data.splits import split_by
 from handcast.errors import HandcastError
 from handcast.evaluation import evaluate
 from handcast.evaluation.files import REPORT_FILES, report_files, write_report
-from handcast.evaluation.protocols import find_protocol
+from handcast.evaluation.protocols import Protocol, find_protocol
 from handcast.evaluation.report import Report
+from handcast.evaluation.run import no_windows
 from handcast.evaluation.sheets import Sheet, cell, figure
 from handcast.files import PathLike, atomic, atomic_outputs
 from handcast.models import load
 from handcast.models.baselines import BASELINES
-from handcast.models.motion.config import Decoder
-from handcast.models.motion.network import STAGES
+from handcast.models.decoders import DECODERS
+from handcast.models.encoders import ImageEncoder
 from handcast.training import train
-from handcast.training.recipes import Recipe, WorldRecipe, find_recipe
-from handcast.training.run import new_accelerator
+from handcast.training.presets import find_recipe
+from handcast.training.processes import new_accelerator
+from handcast.training.recipes import Recipe, WorldRecipe
 
 TABLE = "table.md"
 
@@ -30,7 +33,7 @@ class Paper:
     protocols: tuple[str, ...]
     # The table's figures, by field.
     figures: dict[str, str]
-    decoders: tuple[Decoder, ...] = ("flow",)
+    decoders: tuple[str | None, ...] = (None,)
 
 
 _DISTANCES = {"best_average_mm": "Average distance", "best_final_mm": "Final distance"}
@@ -58,7 +61,10 @@ def reproduce(
     seed: int | None = None,
     **video_options: Any,
 ) -> list[Sheet]:
-    """Train a run for each of a paper's splits under `out`, and write its table there. Called again, it resumes."""
+    """Train a run for each of a paper's splits under `out`, and write its table there. Called again, it resumes.
+
+    A motion recipe gives the sizes and the schedule; the method is the published one, whatever the recipe adds.
+    """
     if paper not in PAPERS:
         raise HandcastError(f"there is no table {paper!r}; choose from {', '.join(PAPERS)}")
     plan, dataset, folder = PAPERS[paper], data if isinstance(data, Dataset) else Dataset(data), Path(out)
@@ -67,8 +73,11 @@ def reproduce(
         raise HandcastError(f"the table of {paper} needs a recipe like {plan.recipe}")
     splits, recipe = (split,) if split else plan.splits, for_protocols(recipe, *plan.protocols)
     recipe = recipe if steps is None else recipe.with_steps(steps)
+    protocols = [find_protocol(name) for name in plan.protocols]
     if isinstance(recipe, Recipe):
-        recipe = recipe.with_stages((*STAGES, *["diffusion"] * ("latentactdiff" in plan.decoders)))
+        stages = {stage for decoder in plan.decoders for stage in DECODERS[decoder or "flow"].components}
+        recipe = _for_data(recipe.as_published().with_stages(sorted(stages)), dataset, protocols)
+    _check(dataset, splits, protocols, video_options)
     runs = {
         name: train(recipe, dataset, folder / name, seed=seed, split=name, resume=True, as_published=True)
         for name in splits
@@ -110,6 +119,35 @@ def for_protocols(recipe: Recipe | WorldRecipe, *names: str) -> Recipe | WorldRe
         goal=0.5 if "goal" in inputs else sampling.goal,
     )
     return replace(recipe, model=replace(recipe.model, horizon=max(p.horizon for p in protocols)), sampling=sampling)
+
+
+def _for_data(recipe: Recipe, dataset: Dataset, protocols: list[Protocol]) -> Recipe:
+    """LatentAct's data has its painted-out pictures as features alone. Its videos then serve only the VLM."""
+    if recipe.model.vlm and all(episode.video is None for episode in dataset):
+        raise HandcastError(
+            f"{dataset.path} has no video, which CoherentHand's VLM has to see; import it again with --videos, "
+            'or for a table without guidance give a recipe whose "vlm" is null'
+        )
+    if any(protocol.painted_out for protocol in protocols) and all(e.image_without_hands is None for e in dataset):
+        return replace(recipe, model=recipe.model.on_stored_features())
+    return recipe
+
+
+def _check(dataset: Dataset, splits: tuple[str, ...], protocols: list[Protocol], video_options: dict[str, Any]) -> None:
+    """All that the scoring needs, before any training."""
+    for split in splits:
+        train_part, _, test_part, _ = split_by(dataset, split)
+        if not train_part:
+            raise HandcastError(f"{dataset.path} has no train part in the split {split}; add more recordings")
+        for protocol in protocols:
+            if next(protocol.windows(test_part), None) is None:
+                raise no_windows(test_part, protocol)
+    if any(protocol.makes_video for protocol in protocols):
+        from handcast.evaluation.video import VideoOptions
+
+        options = VideoOptions(**video_options)
+        for name in {options.frame_encoder, options.hand_encoder}:
+            _ = ImageEncoder(name).network
 
 
 def _by_split(reports: dict[str, Report], splits: tuple[str, ...], protocols: tuple[str, ...]) -> Sheet:

@@ -12,7 +12,7 @@ from handcast import Dataset, Episode
 from handcast.evaluation import metrics
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.geometry import transform_points
-from handcast.models.motion.quantiser import perplexity
+from handcast.models.coherenthand.quantiser import perplexity
 
 TRUE, VALID = moving_hands(0, 10).astype(float), np.ones((10, 2), bool)
 DRIFT = np.arange(10.0)[:, None, None, None] * [0.003, 0.004, 0]

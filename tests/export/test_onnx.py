@@ -12,18 +12,20 @@ from PIL import Image
 
 import handcast
 from handcast.export.onnx import OUTPUTS
-from handcast.models.motion.network import Draws
-from handcast.models.motion.objects import thinned
-from handcast.training.recipes import RECIPES
+from handcast.models.inputs import INPUTS
+from handcast.models.motion_base.noise import Noise
+from handcast.training.presets import RECIPES
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_forecast.py"
 PAST = full_episode(3)[:13].transformed(random_transform(np.random.default_rng(0)))
 HANDS = {"joints": PAST.joints, "valid": PAST.valid, "T_world_camera": PAST.T_world_camera}
 
 
-@pytest.fixture(scope="module")
-def exported(tmp_path_factory, dataset):
+@pytest.fixture(scope="module", params=["planner", "published"])
+def exported(request, tmp_path_factory, dataset):
     folder, recipe = tmp_path_factory.mktemp("onnx"), RECIPES["motion-tiny"]
+    if request.param == "published":
+        recipe = replace(recipe, model=recipe.as_published().model)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     transformers.BertModel(transformers.BertConfig(vocab_size=16, **sizes)).save_pretrained(folder / "text")
     word_tokenizer().save_pretrained(folder / "text")
@@ -37,18 +39,14 @@ def test_the_graph_gives_the_apis_forecast_from_any_of_its_inputs(exported):
     import onnxruntime  # After handcast, which turns its telemetry off.
 
     graph, bare = onnxruntime.InferenceSession(folder / "motion.onnx"), replace(PAST, video=None, text="")
-    query, draws = model.query(PAST, PAST.text, goal=PAST.video[0][::-1]), Draws.of(model.config, 3, (5, 0), 1)
-    seen = {"text": query.text}
-    for name, view in (("image", query.image), ("goal", query.goal)):
-        seen |= {name: view.features.astype(np.float32), f"{name}_rays": view.rays().astype(np.float32)}
-    chance = dict(
-        zip(
-            ("sample", "hand_noise", "plan_noise", "code_noise", "flow_noise"),
-            (x[2].numpy() for x in draws),
-            strict=False,
-        )
+    inputs, noise = (
+        model.observe(PAST, PAST.text, goal=PAST.video[0][::-1]).inputs,
+        Noise.of(model.config, 3, (5, 0), 1),
     )
-    surface = np.pad(thinned(PAST.object_points), ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
+    seen = {name: array.astype(np.float32) for name, array in inputs.items()}
+    names = "sample", "hand_noise", "plan_noise", "code_noise", "flow_noise"
+    chance = {name: values[2].numpy() for name, values in zip(names, noise, strict=False)}
+    surface = INPUTS["object_points"].to_array(PAST.object_points)
     cases = [
         ({"hand": np.array(0)}, model.predict(hand="left")),
         (HANDS | {"point": np.append(PAST.point, np.float32(1))}, model.predict(bare, point=PAST.point)),

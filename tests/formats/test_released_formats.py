@@ -41,9 +41,11 @@ def test_exported_episodes_open_and_objects_and_diffusion_still_give_their_forec
     episode, saved = handcast.read(folder / "episode.npz"), np.load(folder / "baselines.npz")
     assert episode.contacts.sum() == 200 and episode.object_points.shape == (40, 3)
     assert_allclose(handcast.read(folder / "episode.csv").joints, episode.joints, atol=1e-6)
-    for decoder, surface in (("flow", episode.object_points), ("latentactdiff", None)):
+    # The baselines were only smoothed then.
+    for decoder, surface, refine in (("flow", episode.object_points, None), ("latentactdiff", None, "smooth")):
         model = handcast.load(folder / "model.safetensors", "cpu", decoder)
-        assert_allclose(model.predict(episode, object_points=surface, horizon=2).joints, saved[decoder], atol=1e-4)
+        forecast = model.predict(episode, object_points=surface, horizon=2, refine=refine)
+        assert_allclose(forecast.joints, saved[decoder], atol=1e-4)
 
 
 def test_a_version_3_data_set_keeps_its_drops_and_links():

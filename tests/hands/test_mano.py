@@ -160,7 +160,7 @@ def test_the_wrist_is_capped(folder):
 def test_both_models_train_and_forecast_with_it(folder, tmp_path, monkeypatch):
     from dataclasses import replace
 
-    from handcast.training.recipes import RECIPES
+    from handcast.training.presets import RECIPES
 
     monkeypatch.setenv("HANDCAST_MANO", str(folder))
     episodes = [replace(full_episode(i), hand_model="mano", contacts=np.ones((50, 2, 778), bool)) for i in range(2)]

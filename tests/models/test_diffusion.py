@@ -3,23 +3,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from diffusers import DDPMScheduler
 from factories import full_episode
 from numpy.testing import assert_array_equal
 from torch.testing import assert_close
 
 import handcast
 from handcast import HandcastError
-from handcast.models.motion.diffusion import LatentDiffusion, signal_share
-from handcast.training.recipes import RECIPES
+from handcast.models.decoders.latentactdiff import LatentDiffusion
+from handcast.training.presets import RECIPES
 
 
-def test_the_schedule_is_the_cosine_one():
-    known = DDPMScheduler(beta_schedule="squaredcos_cap_v2").alphas_cumprod
-    assert_close(signal_share(torch.arange(1, 1001)), known, atol=1e-5, rtol=0)
+def signal_share(timestep):
+    """ᾱ of Nichol and Dhariwal's cosine schedule."""
+    cosines = torch.cos((torch.stack([timestep + 1, 0 * timestep]) / 1000 + 0.008) / 1.008 * torch.pi / 2)
+    return (cosines[0] / cosines[1]) ** 2
 
 
-def test_with_the_ideal_network_the_samples_have_the_datas_distribution(monkeypatch):
+@pytest.mark.parametrize("steps", [1000, 400])
+def test_with_the_ideal_network_the_samples_have_the_datas_distribution(monkeypatch, steps):
     mean, spread = 1.5, 0.5
 
     def ideal(self, x, level, context, hands):
@@ -27,7 +28,7 @@ def test_with_the_ideal_network_the_samples_have_the_datas_distribution(monkeypa
         return mean + share.sqrt() * spread**2 / (share * spread**2 + 1 - share) * (x - share.sqrt() * mean)
 
     monkeypatch.setattr(LatentDiffusion, "forward", ideal)
-    best, *drawn = LatentDiffusion(RECIPES["motion-tiny"].model).sample(torch.zeros(9), None, torch.arange(9), 1000)
+    best, *drawn = LatentDiffusion(RECIPES["motion-tiny"].model).sample(torch.zeros(9), None, torch.arange(9), steps)
     assert_close(best, torch.full_like(best, mean), atol=1e-3, rtol=0)
     assert_close(torch.std_mean(torch.stack(drawn)), (torch.tensor(spread), torch.tensor(mean)), atol=0.02, rtol=0)
 

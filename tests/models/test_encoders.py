@@ -12,7 +12,7 @@ from factories import word_tokenizer
 import handcast
 from handcast.models.encoders import ImageEncoder, TextEncoder, VisionLanguageEncoder
 from handcast.training.features import Features
-from handcast.training.recipes import RECIPES
+from handcast.training.presets import RECIPES
 
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION = SMALL | {"image_size": 32, "patch_size": 8}
@@ -102,8 +102,8 @@ def test_training_with_the_papers_encoders_and_predicting_without_the_vlm(saved,
     recipe = RECIPES["motion-tiny"]
     config = replace(recipe.model, image_encoder=saved("deit"), text_encoder=saved("clip"), vlm=saved("qwen"))
     model = handcast.load(handcast.train(replace(recipe, model=config), dataset, tmp_path / "run", steps=2))
-    seen = model.config.seen
-    assert (seen.image_width, seen.text_width, seen.vlm_width) == (16 + 64, 12, 16)
+    data = model.config.data
+    assert (data.width("image"), data.width("text"), data.vlm_width) == (16 + 64, 12, 16)
     monkeypatch.delattr(VisionLanguageEncoder, "__call__")
     assert np.isfinite(model.predict(dataset[0][:13]).joints).all()
 
@@ -117,7 +117,7 @@ def test_another_encoder_size_or_crop_is_another_cache_entry(saved, dataset):
         (replace(config, image_size=16), episode),
         (replace(config, image_encoder=saved("dino")), episode),
     ]
-    assert len({Features(c, 15).view(e, 0).features.tobytes() for c, e in cases}) == len(cases)
+    assert len({Features(c, 15).picture(e, 0)["image"].tobytes() for c, e in cases}) == len(cases)
 
 
 def test_a_missing_encoder_is_named(tmp_path):

@@ -9,11 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import handcast
 from handcast import HandcastError
 from handcast.models.motion import graph
-from handcast.models.motion.config import Seen
 from handcast.models.motion.model import MotionModel
-from handcast.models.motion.network import STAGES, MotionNetwork
+from handcast.models.motion.network import MotionNetwork
 from handcast.training.feeding import drawn_ahead
-from handcast.training.recipes import RECIPES
+from handcast.training.presets import RECIPES
 
 # Pictures and sentences are read before the graph, in float32, whose rounding does depend on the batch.
 PASTS = [replace(full_episode(seed)[:13], video=None, text="") for seed in range(3)]
@@ -39,9 +38,15 @@ def test_the_int8_graph_follows_the_network_whatever_the_batch(tiny_run, tiny_mo
         retrained.predict()
 
 
+def test_the_published_decoder_has_an_int8_graph_and_other_refinements_go_around_it(published_run, monkeypatch):
+    fast, exact = (handcast.load(published_run, "cpu", dtype=dtype) for dtype in (torch.int8, torch.float32))
+    assert_allclose(*(model.predict(PASTS[0], samples=7).joints for model in (fast, exact)), atol=2e-3)
+    assert_array_equal(*(model.predict(PASTS[0], refine=True).joints for model in (fast, exact)))
+
+
 def test_a_wide_network_takes_the_graph_by_default(monkeypatch):
-    network = MotionNetwork(replace(RECIPES["motion-tiny"].model, width=256, seen=Seen()))
-    network.trained = STAGES
+    network = MotionNetwork(replace(RECIPES["motion-tiny"].model, width=256), stages := ("codebook", "indexer", "flow"))
+    network.trained = stages
     monkeypatch.setattr(graph, "exported", lambda network: 1 / 0)
     assert np.isfinite(MotionModel(network, dtype=torch.float32).predict().joints).all()
     with pytest.raises(ZeroDivisionError):

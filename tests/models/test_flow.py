@@ -24,6 +24,16 @@ def test_masked_entries_do_not_count():
     assert flow.flow_loss(wrong, problem, torch.ones(2)) > 0
 
 
+def test_the_tempered_loss_is_least_at_the_median():
+    guess, data = torch.zeros(1, requires_grad=True), torch.tensor([[0.0], [1], [1.5], [2], [50]])
+    optimiser = torch.optim.Adam([guess], 0.02)
+    for _ in range(300):
+        optimiser.zero_grad()
+        flow.tempered_loss(guess - data, torch.ones(()), (1,), 1e-3).backward()
+        optimiser.step()
+    assert guess.item() == pytest.approx(1.5, abs=0.1)
+
+
 def test_one_shortcut_step_keeps_two_modes_where_one_plain_step_gives_their_mean():
     generator = torch.manual_seed(0)
     sizes = [(3, 64), (64, 64), (64, 1)]
@@ -36,7 +46,7 @@ def test_one_shortcut_step_keeps_two_modes_where_one_plain_step_gives_their_mean
     for _ in range(900):
         problem = flow.flow_problem(2.0 * torch.randint(2, (256, 1)) - 1, velocity, generator)
         optimiser.zero_grad()
-        flow.flow_loss(velocity(*problem[:3]), problem, torch.ones(1)).backward()
+        flow.flow_loss(velocity(*problem[:3]), problem, (1 - problem.t[:, None]) ** 2).backward()
         optimiser.step()
     noise = torch.randn(1000, 1)
     assert flow.sample(velocity, noise, 1).abs().mean() > 0.7

@@ -13,7 +13,7 @@ from handcast.evaluation.forecasters import as_shown
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.geometry import transform_points
 from handcast.hands.skeleton import bone_lengths
-from handcast.models.motion.clearance import cleared
+from handcast.models.refine.clearance import cleared
 
 PAST = full_episode()[:13]
 BOX = trimesh.creation.box((0.04, 0.06, 0.1)).apply_translation((0.1, 0.1, 0.5))
@@ -37,7 +37,7 @@ def test_a_model_learns_objects_afterwards_and_keeps_its_other_forecasts(dataset
         handcast.train("motion-tiny", plain, tmp_path / "none", stages=["objects"], reuse=before)
     after = handcast.train("motion-tiny", dataset, tmp_path / "after", steps=2, stages=["objects"], reuse=before)
     assert_array_equal(handcast.load(after).predict(PAST).joints, handcast.load(before).predict(PAST).joints)
-    assert handcast.load(after).reads_objects
+    assert handcast.load(after).takes("object_points")
 
 
 def test_only_its_protocol_shows_the_object(dataset, tiny_model):
@@ -91,9 +91,9 @@ def test_a_hand_is_kept_out_of_the_object_until_it_takes_hold(tiny_model):
     hand, ball = torch.tensor(PAST.joints[-1]), torch.tensor(trimesh.creation.icosphere(2, 0.04).vertices).float()
     joints = hand + torch.linspace(0, 1, 30).clamp_max(0.6)[:, None, None, None] * torch.tensor([0.0, 0, 0.1])
     centre, contacts = joints[-1, 1, 12] + torch.tensor([0, 0, 0.03]), torch.zeros(1, 30, 2, 714)
-    clear = cleared(tiny_model.network.space, joints[None], contacts, ball[None] + centre)[0]
+    clear = cleared(tiny_model.network.space.hand, joints[None], contacts, ball[None] + centre, 100)[0]
     assert (joints - centre).norm(dim=-1).min() < 0.031 and (clear - centre).norm(dim=-1).min() > 0.04
     assert_allclose(bone_lengths(clear.numpy()), bone_lengths(joints.numpy()), atol=1e-5)
     assert_allclose(clear[:, 0], joints[:, 0], atol=1e-4)
-    carried = cleared(tiny_model.network.space, joints[None], contacts + 1, ball[None] + centre)[0]
+    carried = cleared(tiny_model.network.space.hand, joints[None], contacts + 1, ball[None] + centre, 100)[0]
     assert_allclose(carried, joints, atol=1e-4)

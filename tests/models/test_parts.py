@@ -3,61 +3,57 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from factories import full_episode
+from factories import full_episode, random_devices
 from torch.testing import assert_close
 
 import handcast
 from handcast import HandcastError
-from handcast.models.batching import Track
+from handcast.models.batching import Track, collate
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import Batch, Example, Query, View
-from handcast.models.motion.config import MotionConfig, Seen
-from handcast.models.motion.network import BUILDS_ON, MotionNetwork
-from handcast.models.motion.objectives import OBJECTIVES
-from handcast.models.motion.objects import thinned
-from handcast.models.motion.quantiser import ResidualQuantiser, perplexity
-from handcast.models.motion.trajectory import STATE, unpack
-from handcast.training.recipes import RECIPES
+from handcast.models.coherenthand.indexer import covering_keys
+from handcast.models.coherenthand.quantiser import ResidualQuantiser, perplexity
+from handcast.models.inputs import INPUTS
+from handcast.models.inputs.observation import Example
+from handcast.models.inputs.pictures import picture_inputs
+from handcast.models.motion.network import MotionNetwork, components_of
+from handcast.models.motion_base.config import DataSpec, MotionConfig
+from handcast.models.motion_base.trajectory import STATE, unpack
+from handcast.training.presets import RECIPES
 
-SEEN = Seen(
-    text_width=6, image_width=69, vlm_width=7, point=True, contacts=True, camera_motion=True, object_points=True
-)
-CONFIG = replace(RECIPES["motion-tiny"].model, seen=SEEN, smoothing=0, diffusion=True)
+DATA = DataSpec({"point": 4, "text": 6, "image": 69}, vlm_width=7, contacts=True, camera_motion=True)
+CONFIG = replace(RECIPES["motion-tiny"].model, data=DATA)
+PUBLISHED = replace(RECIPES["motion-tiny"].as_published().model, data=DATA)
+STAGES = list(components_of(CONFIG))
 
 
 def example(seed, episode=None):
     rng, episode = np.random.default_rng(seed), episode or full_episode(seed)
-    view = View(rng.normal(size=(17, 69)), episode.intrinsics, (48, 64))
-    query = Query(
-        Track.observed(episode, 12, 30, CONFIG.history),
-        rng.normal(size=6),
-        view,
-        view,
-        episode.point,
-        thinned(episode.object_points),
-    )
-    return replace(Example.of(query, episode, 12, 30, CONFIG), vlm=rng.normal(size=(3 + seed, 7))).in_camera()
+    plain = Example.of(episode, 12, 30, CONFIG)
+    inputs = {"text": rng.normal(size=6), "point": plain.point}
+    inputs["object_points"] = INPUTS["object_points"].to_array(episode.object_points)
+    for name in ("image", "goal"):
+        inputs |= picture_inputs(name, rng.normal(size=(17, 69)), episode.intrinsics, (48, 64), CONFIG)
+    observation = plain.observation._replace(inputs=inputs)
+    return plain._replace(observation=observation, vlm=rng.normal(size=(3 + seed, 7))).in_camera()
 
 
-@pytest.fixture
-def network():
+@pytest.fixture(params=[CONFIG, PUBLISHED], ids=["planner", "published"])
+def network(request):
     torch.manual_seed(0)
-    network = MotionNetwork(CONFIG)
-    batch = Batch.of([example(seed) for seed in range(8)])
-    network.space.measure(batch)
-    OBJECTIVES["codebook"](network, batch, torch.Generator())
+    network, batch = MotionNetwork(request.param, STAGES), collate([example(seed) for seed in range(8)])
+    network.space.measure(batch.observation.past, batch.future, batch.camera_known)
+    network.losses("codebook", batch, torch.Generator())
     return network.eval()
 
 
 def losses(network, stage, examples):
-    return OBJECTIVES[stage](network, Batch.of(examples), torch.Generator().manual_seed(0))
+    return network.losses(stage, collate(examples), torch.Generator().manual_seed(0))
 
 
 def test_normalising_and_decoding_gives_the_joints_back(network):
-    batch, space = Batch.of([example(0), example(1)]), network.space
-    anchor = space.anchor(batch.observation.past)
-    target = space.target(anchor, batch)
-    state, shape = space.decode(anchor, target.motion, target.shape, anchor.seen)
+    batch, space = collate([example(0), example(1)]), network.space
+    target = space.target(batch.observation.past, batch.future, batch.camera_known)
+    state, shape, _ = space.decode(target.anchor, target.motion, target.shape, target.anchor.valid)
     pose, camera = unpack(state)
     assert_close(space.hand.joints(shape[:, None], pose), batch.future.joints, atol=1e-4, rtol=0)
     assert_close(camera, batch.future.camera, atol=1e-4, rtol=0)
@@ -67,13 +63,19 @@ def test_a_state_of_zeros_is_still_a_pose():
     assert_close(unpack(torch.zeros(STATE))[0].rotation, torch.eye(3).expand(2, 3, 3))
 
 
-@pytest.mark.parametrize("stage", BUILDS_ON)
+@pytest.mark.parametrize("stage", STAGES)
 def test_every_weight_of_a_stage_is_reached_by_its_losses(network, stage):
-    # This one learns through the others, which training freezes.
-    network.requires_grad_(stage != "objects").objects.requires_grad_(True)
+    network.requires_grad_(False)[stage].requires_grad_(True)
     sum(losses(network, stage, [example(seed) for seed in range(4)]).values()).backward()
     for name, weight in network.named_parameters():
         assert (weight.grad is not None) == name.startswith(stage), name
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_noise_is_made_on_the_device_of_its_generator(network, stage):
+    with random_devices() as devices:
+        losses(network.train(), stage, [example(seed) for seed in range(4)])
+    assert devices and set(devices) == {torch.device("cpu")}
 
 
 def test_the_codebook_has_all_its_losses(network):
@@ -82,24 +84,24 @@ def test_the_codebook_has_all_its_losses(network):
     assert all(value > 0 for value in found.values())
 
 
-@pytest.mark.parametrize("stage", BUILDS_ON)
+@pytest.mark.parametrize("stage", STAGES)
 def test_what_is_masked_cannot_change_a_loss(network, stage):
     plain = example(0, replace(full_episode(0), valid=np.tile([False, True], (50, 1)), camera_translation_known=False))
     joints, camera, contacts = plain.future.joints.copy(), plain.future.camera.copy(), plain.contacts.copy()
     joints[:, 0], camera[:, :3, 3], contacts[:, 0] = 5, 5, True
-    spoiled = replace(plain, future=Track(joints, plain.future.valid, camera), contacts=contacts)
+    spoiled = plain._replace(future=Track(joints, plain.future.valid, camera), contacts=contacts)
     assert_close(losses(network, stage, [spoiled] * 4), losses(network, stage, [plain] * 4))
 
 
 def test_examples_without_contacts_add_no_contact_loss(network):
-    bare = replace(example(1), contacts=None)
+    bare = example(1)._replace(has_contacts=False, contacts=None)
     assert "contacts" not in losses(network, "codebook", [bare])
     assert_close(*(losses(network, "codebook", [example(0), *more])["contacts"] for more in ([], [bare])))
 
 
 def test_the_vlm_guides_the_encoder_and_its_padding_does_not(network):
     def commitment(vlm):
-        return losses(network, "codebook", [replace(example(0), vlm=vlm)])["commitment"]
+        return losses(network, "codebook", [example(0)._replace(vlm=vlm)])["commitment"]
 
     states = example(0).vlm
     assert_close(commitment(np.pad(states, ((0, 9), (0, 0)))), commitment(states))
@@ -107,8 +109,9 @@ def test_the_vlm_guides_the_encoder_and_its_padding_does_not(network):
 
 
 def test_the_baseline_decoder_heeds_the_order_of_its_codes(network):
-    latents, context = torch.randn(1, 30, CONFIG.width), torch.randn(1, 9, CONFIG.width)
-    forward, backward = (network.codebook.decode(x, context).motion for x in (latents, latents.flip(1)))
+    latents, (past, _) = torch.randn(1, 30, CONFIG.width), (observation := collate([example(0).observation]))
+    given = past, network.space.anchor(past), network.codebook.inputs.read(observation)
+    forward, backward = (network.codebook.decode(x, *given).motion for x in (latents, latents.flip(1)))
     assert not torch.allclose(forward, backward) and not torch.allclose(forward, backward.flip(1))
 
 
@@ -126,14 +129,31 @@ def test_each_level_lowers_the_error_and_codes_come_back_to_life():
     assert perplexity(codes.flatten(0, 1)).min() > 10
 
 
-def test_the_paper_recipe_has_the_papers_sizes():
-    config = RECIPES["motion-paper"].model
-    assert config == MotionConfig(pointer=True, compress_motion=True, steer=True, flow_patch=3, smoothing=100)
-    network = MotionNetwork(replace(config, seen=Seen(512, 768, 3584, True, True, True)))
+def test_the_paper_recipe_is_the_published_method_at_the_papers_sizes():
+    recipe = RECIPES["motion-paper"]
+    config, stages = recipe.model, [stage.name for stage in recipe.stages]
+    assert config == MotionConfig() and recipe == recipe.as_published() and stages == ["codebook", "indexer", "flow"]
+    network = MotionNetwork(replace(config, data=DATA), stages)
+    assert not config.refine and not {"Pointer", "PlanningIndexer"} & {type(m).__name__ for m in network.modules()}
     assert network.codebook.quantiser.vectors.shape == (6, 512, 512)
     assert network.codebook.guidance.resampler.latents.shape == (30, 512)
     assert [block.attention.num_heads for block in network.flow.blocks] == [4] * 4
-    assert sum(losses(MotionNetwork(replace(config, seen=SEEN)), "flow", [example(0)] * 4).values()).isfinite()
+    assert sum(losses(network, "flow", [example(0)] * 4).values()).isfinite()
+
+
+def test_the_first_keys_cover_the_futures_that_the_mean_misses():
+    """Likely codes come in near pairs, and the likeliest four would take both of two."""
+    vectors = torch.tensor([[5, 0], [5.1, 0], [-5, 0], [-5.1, 0], [0, 5], [0, -5], [0, 0], [40, 40]])
+    chances = torch.tensor([[0.16, 0.15, 0.16, 0.15, 0.1, 0.1, 0.18, 0]])
+    assert set(covering_keys(chances, vectors)[0].tolist()) == {0, 2, 4, 5}
+
+
+def test_a_model_has_the_papers_flow_decoder_or_the_planner(tiny_run, published_run, capsys):
+    assert handcast.load(tiny_run, decoder="flow").decoder == "planner" and "in place of" in capsys.readouterr().err
+    assert handcast.load(published_run).decoder == "flow"
+    for decoder, message in (("planner", "without the planner"), ("flo", "flow, latentact")):
+        with pytest.raises(HandcastError, match=message):
+            handcast.load(published_run, decoder=decoder)
 
 
 def test_a_checkpoint_needs_no_other_file(tiny_run, tiny_model, tmp_path):
@@ -143,7 +163,7 @@ def test_a_checkpoint_needs_no_other_file(tiny_run, tiny_model, tmp_path):
 
 
 def test_unusable_models_are_named(tiny_run, tiny_model, tmp_path, monkeypatch):
-    good = tiny_model.network.checkpoint()
+    good = Checkpoint(tiny_model.network.state_dict(), tiny_model.network.facts())
     (tmp_path / "cut").write_bytes((tiny_run / "model.safetensors").read_bytes()[:-9])
     Checkpoint(good.tensors, good.facts | {"trained": ["codebook"]}).write(tmp_path / "early")
     Checkpoint({}, good.facts).write(tmp_path / "hollow")

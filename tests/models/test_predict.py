@@ -12,16 +12,17 @@ import handcast
 from handcast import Episode, HandcastError
 from handcast.geometry import is_rigid, transform_points
 from handcast.hands.skeleton import bone_lengths
+from handcast.models.decoders import DECODERS
 
 PAST = full_episode(1)[:20]
 HANDS_ONLY = replace(PAST, video=None, text="")
 
 
-@pytest.fixture(scope="module", params=["flow", "latentact", "latentactdiff", "bundled"])
-def model(request, tiny_run):
+@pytest.fixture(scope="module", params=[*DECODERS, "bundled"])
+def model(request):
     if request.param == "bundled":
         return handcast.load("motion-small", device="cpu")
-    run = request.getfixturevalue("tiny_diffusion") if request.param == "latentactdiff" else tiny_run
+    run = request.getfixturevalue("tiny_run" if request.param == "planner" else "published_run")
     return handcast.load(run, device="cpu", decoder=request.param)
 
 
@@ -38,7 +39,7 @@ def test_bones_keep_their_length_and_nothing_jumps_across_a_rollout(model):
     changes = bone_lengths(future.joints) - bone_lengths(PAST.joints[-1])
     assert_allclose(changes[future.valid], 0, atol=1e-5)
     joined = np.concatenate([np.broadcast_to(PAST.joints[-1], (6, 1, 2, 21, 3)), future.joints], 1)
-    steps = np.linalg.norm(np.diff(joined, axis=1), axis=-1).mean(-1)
+    steps = np.linalg.norm(np.diff(joined, axis=1), axis=-1).mean(-1) * future.valid
     assert steps[:, 0].max() < 0.01 and steps[:, [30, 60]].max() < 0.03
     assert_allclose(future.joints[:, :30], model.predict(HANDS_ONLY, samples=6).joints, atol=1e-6)
 
@@ -118,6 +119,8 @@ def test_loading_and_predicting_leave_the_global_generator_alone(tiny_run):
         ({"steps": 1.5}, "whole number"),
         ({"seed": -1}, "seed"),
         ({"hand": "third"}, "left, right, both"),
+        ({"refine": ["smoothe"]}, "smooth, limits, reach, clear"),
+        ({"point": 3}, "x, y and z"),
         ({"point": [1, 2]}, "x, y and z"),
         ({"point": [0, 0, float("nan")]}, "x, y and z"),
         ({"point": [100, 50, 600]}, "metres"),

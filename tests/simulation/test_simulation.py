@@ -146,7 +146,7 @@ import sys
 sys.modules["av"] = sys.modules["pillow_heif"] = sys.modules["ai_edge_litert"] = None
 import handcast
 model = handcast.load(handcast.train("motion-tiny", handcast.simulate(3), {str(tmp_path / "run")!r}, steps=2))
-assert model.config.seen.image_width and model.config.seen.contacts
+assert model.takes("image") and model.config.data.contacts
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

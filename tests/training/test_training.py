@@ -12,14 +12,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import handcast
 from handcast import Dataset, Episode, HandcastError
 from handcast.geometry import is_rigid
-from handcast.models.batching import Track
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.motion.batches import Example, Query
+from handcast.models.inputs.observation import Example
 from handcast.training import augmentation
 from handcast.training.examples import Examples
 from handcast.training.features import Features
 from handcast.training.motion import MotionTask
-from handcast.training.recipes import RECIPES, Stage, find_recipe
+from handcast.training.presets import RECIPES, find_recipe
+from handcast.training.recipes import Stage
 from handcast.training.sources import hold_out
 
 TINY = RECIPES["motion-tiny"]
@@ -66,7 +66,7 @@ def test_a_run_is_not_overwritten_or_resumed_as_another(dataset, tiny_run, tmp_p
 def test_the_best_checkpoint_is_kept_and_earlier_stages_stay_frozen(dataset, tmp_path, monkeypatch):
     scores, states = iter([1.0, 2.0] * 4), []
 
-    def validate(task, stage):
+    def validate(task, stage, rows, generator):
         states.append({name: tensor.numpy().tobytes() for name, tensor in task.network.state_dict().items()})
         return {"loss": next(scores)}
 
@@ -131,8 +131,7 @@ def test_a_row_is_the_same_however_the_batch_is_shared_out(dataset):
 
 
 def test_augmentations_keep_the_scene_together():
-    episode = full_episode(0, 43)
-    plain = Example.of(Query(Track.observed(episode, 12, 30, TINY.model.history)), episode, 12, 30, TINY.model)
+    plain = Example.of(full_episode(0, 43), 12, 30, TINY.model)
     twice = augmentation.mirrored(augmentation.mirrored(plain))
     np.testing.assert_equal((*twice.future, twice.contacts, twice.point), (*plain.future, plain.contacts, plain.point))
     for changed, side in [
@@ -141,7 +140,7 @@ def test_augmentations_keep_the_scene_together():
         (augmentation.refilmed(plain, random_transform(np.random.default_rng(0))).in_camera(), 1),
     ]:
         assert is_rigid(changed.future.camera).all() and changed.contacts[-1, side].any()
-        assert_allclose(changed.point, changed.future.joints[-1, side, 4::4].mean(0), atol=1e-5)
+        assert_allclose(changed.point[:3], changed.future.joints[-1, side, 4::4].mean(0), atol=1e-5)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

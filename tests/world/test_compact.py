@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from factories import full_episode, random_transform, write_egodex
+from factories import full_episode, random_devices, random_transform, write_egodex
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from safetensors.torch import load_file
@@ -16,15 +16,16 @@ import handcast
 from handcast import Episode, HandcastError
 from handcast.hands.skeleton import bone_lengths
 from handcast.media.video import VideoFile
-from handcast.models.world.clips import Clips
-from handcast.models.world.codecs import PixelCodec
-from handcast.models.world.config import Pattern, Tower, WorldConfig
-from handcast.models.world.dits import VideoDiT
-from handcast.models.world.network import WorldNetwork
-from handcast.models.world.sampling import States, initial_noise, sample
+from handcast.models.compact.processor import CompactProcessor
+from handcast.models.handworld.config import HandWorldConfig
+from handcast.models.handworld.network import HandWorldNetwork
+from handcast.models.world_base.clips import Clips
+from handcast.models.world_base.config import ConditionMask, Tower
+from handcast.models.world_base.dits import VideoDiT
+from handcast.models.world_base.sampling import States, sample, seeded_noise
 from handcast.training.loop import Loop
-from handcast.training.recipes import RECIPES
-from handcast.training.sources import hold_out
+from handcast.training.presets import RECIPES
+from handcast.training.sources import Episodes, hold_out
 from handcast.training.world import WorldTask
 
 TINY = RECIPES["world-tiny"]
@@ -36,26 +37,32 @@ def world(tiny_world):
     return handcast.load(tiny_world, "cpu")
 
 
+def prepared(episodes):
+    task, parts = WorldTask(TINY, "cpu"), [hold_out(episodes, 0)[0]]
+    task.prepare(parts, parts)
+    task.network = task.blank()
+    task.network.load_state_dict(task.initial_weights(), assign=True)
+    return task
+
+
 @pytest.fixture(scope="module")
 def task(dataset):
-    task, parts = WorldTask(TINY, "cpu"), [hold_out(dataset, 0)[0]]
-    task.prepare(parts, parts, fresh=True)
-    return task
+    return prepared(dataset)
 
 
 def test_pixels_round_trip_and_the_codec_is_causal():
     pictures = np.random.default_rng(0).integers(0, 256, (9, 8, 8, 3), np.uint8)
-    latents = PixelCodec().encode(pictures)
-    assert_array_equal(PixelCodec().decode(latents), pictures)
-    assert torch.equal(PixelCodec().encode(pictures[:5]), latents[:, :2])
+    latents = CompactProcessor(TINY.model).encode(pictures)
+    assert_array_equal(CompactProcessor(TINY.model).decode(latents), pictures)
+    assert torch.equal(CompactProcessor(TINY.model).encode(pictures[:5]), latents[:, :2])
 
 
 def test_each_stage_moves_its_own_weights_and_no_others(dataset, tmp_path, monkeypatch):
     changes, train = {}, Loop._train
 
-    def watched(loop, index, stage, state):
+    def watched(loop, model, optimiser, stage, *rest):
         before = {name: tensor.clone() for name, tensor in loop.task.network.state_dict().items()}
-        train(loop, index, stage, state)
+        train(loop, model, optimiser, stage, *rest)
         after = loop.task.network.state_dict()
         changes[stage.name] = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
 
@@ -90,7 +97,7 @@ def test_only_the_last_stage_mixes_tasks_and_hides_a_fifth_of_the_tokens(task):
         stage: [task.batch(stage, (0, step), range(4))[0].clips for step in range(20)]
         for stage in ("video", "action", "joint")
     }
-    patterns = {stage: {clips.pattern for clips in batches} for stage, batches in drawn.items()}
+    patterns = {stage: {clips.mask for clips in batches} for stage, batches in drawn.items()}
     assert patterns == {"video": {(1, 49)}, "action": {(49, 13)}, "joint": {(1, 49), (49, 13), (13, 13)}}
     assert not any(
         clips.hidden_frames.any() or clips.hidden_patches.any() for clips in drawn["video"] + drawn["action"]
@@ -100,7 +107,7 @@ def test_only_the_last_stage_mixes_tasks_and_hides_a_fifth_of_the_tokens(task):
 
 def test_a_hidden_action_hides_its_hand_render(task):
     clips = task.held_out.problem(task.network.config.filming, (0,), range(1), 0).clips
-    hidden = replace(clips, hidden_frames=torch.arange(13)[None] == 2)
+    hidden = clips._replace(hidden_frames=torch.arange(13)[None] == 2)
     (video, actions), (plain_video, plain_actions) = (task.network.masked(c) for c in (hidden, clips))
     assert (video != plain_video).flatten(3).any(-1).any(1)[0].nonzero().tolist() == [[2]]
     assert (actions != plain_actions).any(-1)[0].nonzero()[:, 0].tolist() == [5, 6, 7, 8]
@@ -109,22 +116,47 @@ def test_a_hidden_action_hides_its_hand_render(task):
 @pytest.mark.parametrize("released", [False, True])
 @pytest.mark.parametrize("pictures", [13, 49])
 def test_unobserved_frames_and_their_hand_renders_cannot_change_a_forecast(task, released, pictures):
-    clips = task.held_out.problem(Pattern(49, 49), (0,), range(1), 0).clips
-    network, clips = task.network.eval(), replace(clips, pattern=Pattern(pictures, 13), warps=None)
+    clips = task.held_out.problem(ConditionMask(49, 49), (0,), range(1), 0).clips
+    network, clips = task.network.eval(), clips._replace(mask=ConditionMask(pictures, 13), extras=torch.ones(1, 49, 2))
     if released:
         tower = Tower(12, 2, 8)
         sizes = {"size": (512, 768), "latent_size": (32, 48), "latent_channels": 12, "patch": 16, "text_width": 128}
-        network = WorldNetwork(WorldConfig(layers=1, hint_layers=(0,), video=tower, action=tower, **sizes))
+        network = HandWorldNetwork(HandWorldConfig(layers=1, hint_layers=(0,), video=tower, action=tower, **sizes))
 
     def forecast(first_changed, *fields):
-        changed = Clips(**{name: x.clone() if torch.is_tensor(x) else x for name, x in vars(clips).items()})
+        changed = Clips(**{name: x.clone() if torch.is_tensor(x) else x for name, x in clips._asdict().items()})
         for name in fields:
             tensor = getattr(changed, name)
             (tensor[:, 4 * first_changed - 3 :] if name == "actions" else tensor[:, :, first_changed:]).normal_()
-        return sample(network, changed, initial_noise(network.config, 0, video=released), 2).actions[:, 13:]
+        noise = States(seeded_noise(0, 12, 13, 32, 48) if released else None, seeded_noise(0, 49, 138))
+        return sample(network, changed, noise, 2).actions[:, 13:]
 
     assert torch.equal(forecast(4), forecast(4, "hands", "actions", *["rgb"] * (pictures == 13)))
     assert not any(torch.equal(forecast(4), forecast(3, name)) for name in ("rgb", "hands", "actions"))
+
+
+@pytest.mark.parametrize("mask", [(1, 49), (13, 49), (13, 13), (49, 13)])
+def test_training_observes_the_history_that_sampling_does(mask):
+    """A tracker's causal hands, in the conditions, the renders and the state alike; and smoothed ones after them."""
+    smoothed, mask = EPISODE[:31], ConditionMask(*mask)
+    causal = replace(smoothed, joints=smoothed.joints + 0.03)
+    tracked, with_causal, with_smoothed = (
+        prepared(Episodes([episode], lambda e: e)).held_out.problem(mask, (0,), range(1), 0)
+        for episode in (replace(smoothed, causal_joints=causal.joints), causal, smoothed)
+    )
+    past = mask.now + 1
+    for part, split in ((lambda p: p.actions[0], past), (lambda p: p.clips.hands[0].transpose(0, 1), (past + 3) // 4)):
+        assert not torch.equal(part(with_causal)[:split], part(with_smoothed)[:split])
+        assert torch.equal(part(tracked)[:split], part(with_causal)[:split])
+        assert torch.equal(part(tracked)[split:], part(with_smoothed)[split:])
+    assert torch.equal(tracked.clips.actions, tracked.actions[:, : mask.actions])
+
+
+def test_noise_is_made_on_the_device_of_its_generator(task):
+    for stage in ("video", "action"):
+        with random_devices() as devices:
+            task.forward(stage, task.batch(stage, (0,), range(1)), torch.Generator())
+        assert devices and None not in devices
 
 
 def test_hints_are_computed_once_and_actions_need_no_video_dit(world, monkeypatch):
@@ -159,9 +191,7 @@ def test_results_do_not_depend_on_the_world_frame(world):
 
 def test_an_untrained_painter_moves_the_picture_with_the_camera(task):
     episode = next(handcast.simulate(1, seed=3))
-    task = WorldTask(TINY, "cpu")
-    parts = [hold_out(handcast.training.sources.Episodes([episode[:49]], task.slimmed), 0)[0]]
-    task.prepare(parts, parts, fresh=True)
+    task = prepared(Episodes([episode[:49]], WorldTask(TINY, "cpu").slimmed))
     problem = task.held_out.problem(TINY.model.filming, (0,), range(4), 0)
     made = sample(task.network, problem.clips, States(torch.randn_like(problem.video), None), 1).video
     still = problem.video[:, :, :1]

@@ -23,7 +23,9 @@ Encoders = Annotated[
     str | None,
     arg(metavar="FOLDER", help="A world model's encoders, such as Wan2.2's VAE and umT5. By default, from the hub."),
 ]
-Decoder = Literal["flow", "latentact", "latentactdiff"]
+NoRefine = Annotated[
+    bool, arg(help="Give the decoder's own output: no smoothing, joint limits, reaching the point or clearance.")
+]
 Split = Annotated[
     Literal["official", "recording", "task", "object", "action", "scene"] | None,
     arg(help="Use only this split's part of the data: its train part to train, and its test part to evaluate."),

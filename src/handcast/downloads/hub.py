@@ -83,6 +83,16 @@ def snapshot(name: str, wanted: Sequence[str], unwanted: Sequence[str] = (), lat
             raise
 
 
+def files_of(name: str) -> list[str]:
+    """All the files of a repository, as its last snapshot listed them."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    with suppress(CachedRepoTreeNotFoundError, OSError):
+        return [file.path for file in get_cached_repo_tree(name, revision=PINNED.get(name))]
+    return []
+
+
 def _download(request: dict[str, Any]) -> Path:
     from huggingface_hub import constants
 

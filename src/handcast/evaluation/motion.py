@@ -17,12 +17,13 @@ from handcast.evaluation.intervals import intervals, mean_score, paired
 from handcast.evaluation.protocols import FPS, Protocol, Window
 from handcast.evaluation.report import FIRST, Row
 from handcast.models.baselines import BASELINES, HOLD_STILL
-from handcast.models.batching import Track, map_tensors
+from handcast.models.batching import Track, collate, to_device
+from handcast.models.coherenthand.quantiser import perplexity
 from handcast.models.encoders import STORED
-from handcast.models.motion.batches import Batch, Example, Query
+from handcast.models.inputs import INPUTS
+from handcast.models.inputs.observation import Example, Observation
 from handcast.models.motion.model import MotionModel
-from handcast.models.motion.objects import thinned
-from handcast.models.motion.quantiser import perplexity
+from handcast.models.refine import Refine, chosen_refinements
 from handcast.models.requests import last_observed
 
 
@@ -30,16 +31,16 @@ class MotionScorer:
     """`runs` are models, each with its steps. Every K is scored on the first K of the same samples."""
 
     def __init__(
-        self, runs: Sequence[tuple[Any, int | None]], protocol: Protocol, ks: Sequence[int], seed: int
+        self, runs: Sequence[tuple[Any, int | None]], protocol: Protocol, ks: Sequence[int], seed: int, refine: Refine
     ) -> None:
         given = "motion" in protocol.inputs
-        self.protocol, self.most, self.seed = protocol, max(ks), seed
+        self.protocol, self.most, self.seed, self.refine = protocol, max(ks), seed, refine
         self._runs = [] if given else [(model, steps, {k: _Tally() for k in ks}) for model, steps in runs]
         self._baselines = {} if given else {name: _Tally() for name in BASELINES}
         self._true_jerks: list[ndarray] = []
 
     def add(self, windows: list[Window]) -> None:
-        asked: dict[object, list[Query]] = {}
+        asked: dict[object, list[Observation]] = {}
         for model, steps, tallies in self._runs:
             if isinstance(model, Outside):
                 for window in windows:
@@ -63,18 +64,22 @@ class MotionScorer:
     def rows(self) -> list[Row]:
         rows, first = [], dict[int, _Tally]()
         for model, steps, tallies in self._runs:
-            name = model.name
+            name, method = model.name, dict[str, Any]()
             if isinstance(model, Outside):
                 model.finish(len(self._true_jerks))
                 steps = None
             elif not isinstance(model, MotionModel):
                 steps = steps or model.config.action_steps
             else:
-                name += f" ({model.decoder})" * (model.decoder != "flow")
-                steps = None if model.decoder == "latentact" else steps or model.default_steps
+                name += f" ({model.decoder})" * (model.decoder != model.config.decoder)
+                steps = (default := model.sampler.decoder.default_steps) and (steps or default)
+                method = {
+                    "decoder": model.decoder,
+                    "refine": list(chosen_refinements(self.refine, model.config.refine)),
+                }
             for k, tally in tallies.items():
                 rivals = {HOLD_STILL: self._baselines[HOLD_STILL]} | ({FIRST: first[k]} if k in first else {})
-                rows.append(tally.row(name, k, steps, rivals))
+                rows.append(replace(tally.row(name, k, steps, rivals), **method))
                 first.setdefault(k, tally)
         return rows + [tally.row(name, 1, None, {}) for name, tally in self._baselines.items()]
 
@@ -82,33 +87,30 @@ class MotionScorer:
         return mean_score(self._true_jerks, 1000)
 
     def _predict(
-        self, model: Any, windows: list[Window], steps: int | None, asked: dict[object, list[Query]]
+        self, model: Any, windows: list[Window], steps: int | None, asked: dict[object, list[Observation]]
     ) -> list[Prediction]:
-        """`asked` keeps the queries, so that models with the same encoders share the work on each picture."""
+        """`asked` keeps the observations, so that models with the same encoders share the work on each picture."""
         options: dict[str, Any] = {"samples": self.most, "steps": steps, "seed": self.seed}
         if "video" in self.protocol.inputs:
             return [model.recover(window.whole, len(window.past) - 1, **options) for window in windows]
         if not isinstance(model, MotionModel):
             return model.predict([window.past for window in windows], horizon=self.protocol.horizon, **options)
         lasts = [last_observed(window.past, None) for window in windows]
-        if (key := model.query_key) not in asked:
-            asked[key] = [self._query(model, window, last.text) for window, last in zip(windows, lasts, strict=True)]
-        queries = [
-            replace(query, object_points=thinned(window.object_points))
-            if model.reads_objects and window.object_points is not None
-            else query
-            for query, window in zip(asked[key], windows, strict=True)
-        ]
-        return model.answer(queries, lasts, horizon=self.protocol.horizon, **options)
+        if (key := (model.observer.key, model.takes("object_points"))) not in asked:
+            asked[key] = [self._observe(model, window, last.text) for window, last in zip(windows, lasts, strict=True)]
+        return model.forecast(asked[key], lasts, horizon=self.protocol.horizon, refine=self.refine, **options)
 
-    def _query(self, model: MotionModel, window: Window, text: str) -> Query:
+    def _observe(self, model: MotionModel, window: Window, text: str) -> Observation:
         """A model is given those of the protocol's inputs that it was trained with."""
         model.notes(*model.unread(text))
-        seen, stored = model.config.seen, model.config.image_encoder == STORED
-        if self.protocol.painted_out and not stored and window.past.video is None:
+        stored, past = model.config.image_encoder == STORED, window.past
+        if self.protocol.painted_out and not stored and past.video is None:
             raise HandcastError(f"the data has no painted-out pictures, only features, which {model.name} cannot read")
-        goal = window.goal_features if stored else window.goal
-        return model.query(window.past, text, window.point if seen.point else None, goal if seen.image_width else None)
+        readers = {name: read for name, kind in INPUTS.items() if name in self.protocol.inputs and (read := kind.read)}
+        given = {name: read(past, len(past) - 1) for name, read in readers.items()}
+        given |= {"point": window.point, "object_points": window.object_points}
+        given["goal"] = window.goal_features if stored else window.goal
+        return model.observe(past, text, **{name: value for name, value in given.items() if model.takes(name)})
 
 
 class _Tally:
@@ -142,11 +144,12 @@ class _Tally:
             self.scores[name].append(float(score))
 
     def row(self, name: str, samples: int, steps: int | None, rivals: dict[str, "_Tally"]) -> Row:
+        means: dict[str, Any] = {metric: mean_score(scores, 1000) for metric, scores in self.scores.items()}
         return Row(
             name,
             samples,
             steps,
-            **{metric: mean_score(scores, 1000) for metric, scores in self.scores.items()},
+            **means,
             contact_f1=metrics.ContactCounts(*self.contacts.tolist()).f1 if self.contacts.any() else None,
             perplexity=perplexity(torch.cat(self.codes)).tolist() if self.codes else None,
             intervals=intervals(self.scores, self.episodes, 1000),
@@ -162,7 +165,7 @@ def _true_codes(model: MotionModel, windows: list[Window]) -> torch.Tensor:
     """The codes that the codebook gives the true futures, without the VLM."""
     config, examples = model.config, []
     for window in windows:
-        query = Query(Track.observed(window.past, len(window.past) - 1, FPS, config.history))
-        examples.append(Example.of(query, window.future, -1, FPS, config).in_camera())
-    batch = map_tensors(Batch.of(examples), lambda tensor: tensor.to(model.device))
+        past = Track.observed(window.past, len(window.past) - 1, FPS, config.history)
+        examples.append(Example.of(window.future, -1, FPS, config)._replace(observation=Observation(past, {})))
+    batch = to_device(collate([example.in_camera() for example in examples]), model.device)
     return model.network.true_codes(batch, torch.Generator()).cpu()

@@ -31,6 +31,8 @@ _MOTION: Figures = {
     "unseen_average_mm": ("unseen hands, average", 1),
     "contact_f1": ("contact F1", 3),
     "perplexity": ("perplexity by level", 0),
+    "decoder": ("decoder", 0),
+    "refine": ("refined by", 0),
     "steps": ("steps", 0),
     "samples": ("K", 0),
 }
@@ -76,6 +78,9 @@ class Row:
     by_frame_mm: list[float | None] = field(default_factory=list)
     unseen_average_mm: float | None = None
     differences: Differences = field(default_factory=dict)
+    # Of a motion model: its decoder, and the refinements that followed it.
+    decoder: str | None = None
+    refine: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from handcast.evaluation.report import Overlap, Report
 from handcast.files import PathLike
 from handcast.models import load
 from handcast.models.motion.model import MotionModel
+from handcast.models.refine import Refine
 from handcast.progress import with_progress
 
 Counts = int | Sequence[int]
@@ -37,6 +38,7 @@ def evaluate(
     samples: Counts | None = None,
     steps: Counts | None = None,
     seed: int = 0,
+    refine: Refine = None,
     include_trained: bool = False,
     **video_options: Any,
 ) -> Report:
@@ -47,6 +49,7 @@ def evaluate(
         protocol: By default `history`, or `film` if every model is a world model.
         split: Score its test part. By default all of the data, unless that holds its publishers' train part too.
         samples: K, in place of the protocol's. Several give a row each, and so do several `steps`.
+        refine: For every motion model, as for `predict`. Each row records its own.
         include_trained: Score even the episodes that a model was trained on. By default they are left out for all.
         video_options: The fields of `VideoOptions`.
     """
@@ -66,7 +69,11 @@ def evaluate(
 
     motion, video = (
         MotionScorer(
-            [(m, s) for m in loaded for s in (sweep[:1] if isinstance(m, Outside) else sweep)], protocol, ks, seed
+            [(m, s) for m in loaded for s in (sweep[:1] if isinstance(m, Outside) else sweep)],
+            protocol,
+            ks,
+            seed,
+            refine,
         ),
         None,
     )
@@ -74,7 +81,7 @@ def evaluate(
         from handcast.evaluation.video import VideoOptions, VideoScorer
 
         video = VideoScorer(
-            worlds[0].config, VideoOptions(**video_options), windows("blur"), str(worlds[0].weights.device)
+            worlds[0].processor, VideoOptions(**video_options), windows("blur"), str(worlds[0].weights.device)
         )
     count, observed, unseen, sources, splits, remaining = 0, 0, 0, set(), set(), windows("evaluating")
     while group := list(islice(remaining, 32)):
@@ -87,16 +94,7 @@ def evaluate(
             sources.add(window.future.source)
             splits.add(window.future.labels.get("split", dataset.path.name))
     if not count:
-        raise HandcastError(
-            f"the {len(dataset)} episodes to score in {dataset.path} give no window for protocol {protocol.name}; "
-            "it needs an episode of "
-            f"{protocol.observed + protocol.horizon} frames at {FPS:g} fps, with a hand in it"
-            + " and a video" * protocol.needs_video
-            + " and a contact point" * ("hands" not in protocol.inputs)
-            + " and object points" * ("object" in protocol.inputs)
-            + " and a picture without hands" * protocol.painted_out
-            + f"; {overlap.left_out} more were trained on" * bool(overlap.left_out)
-        )
+        raise no_windows(dataset, protocol, overlap.left_out)
     return Report(
         protocol=protocol,
         data=dataset.path.name,
@@ -113,6 +111,18 @@ def evaluate(
         rows=motion.rows(),
         video=video.report() if video else None,
         overlap=overlap,
+    )
+
+
+def no_windows(dataset: Dataset, protocol: Protocol, left_out: int = 0) -> HandcastError:
+    return HandcastError(
+        f"the {len(dataset)} episodes to score in {dataset.path} give no window for protocol {protocol.name}; "
+        f"it needs an episode of {protocol.observed + protocol.horizon} frames at {FPS:g} fps, with a hand in it"
+        + " and a video" * protocol.needs_video
+        + " and a contact point" * ("hands" not in protocol.inputs)
+        + " and object points" * ("object" in protocol.inputs)
+        + " and a picture without hands" * protocol.painted_out
+        + f"; {left_out} more were trained on" * bool(left_out)
     )
 
 
@@ -155,7 +165,7 @@ def _check(models: list[Any], worlds: list[Any], protocol: Protocol) -> None:
             raise HandcastError(f"{model.name} runs at {model.config.fps:g} fps; the protocols need {FPS:g}")
         if model not in worlds and {"motion", "video"} & set(protocol.inputs):
             raise HandcastError(f"protocol {protocol.name} is for world models, and {model.name} is not one")
-    if protocol.makes_video and len({(model.config.size, model.config.released) for model in worlds}) > 1:
+    if protocol.makes_video and len({(model.config.size, model.config.architecture) for model in worlds}) > 1:
         raise HandcastError("these world models make pictures of different sizes; evaluate them one at a time")
 
 

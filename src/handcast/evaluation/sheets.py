@@ -56,9 +56,11 @@ def _gap(row: Any, name: str, rival: str, digits: int) -> str:
     )
 
 
-def cell(value: float | list[float] | None, digits: int = 1) -> str:
+def cell(value: float | str | list | None, digits: int = 1) -> str:
     if isinstance(value, list):
-        return " ".join(cell(item, digits) for item in value)
+        return " ".join(cell(item, digits) for item in value) or "none"
+    if isinstance(value, str):
+        return value
     return "–" if value is None else f"{value:.{digits}f}"
 
 

@@ -20,8 +20,7 @@ from handcast.files import PathLike
 from handcast.geometry.cameras import Intrinsics
 from handcast.models.batching import Track
 from handcast.models.encoders import ImageEncoder
-from handcast.models.world.clips import framed_intrinsics, framed_pictures
-from handcast.models.world.config import WorldConfig
+from handcast.models.world_base.processor import Processor
 
 if TYPE_CHECKING:
     from handcast.models.world.model import WorldModel
@@ -65,9 +64,10 @@ class _Truth:
 
 
 class VideoScorer:
-    def __init__(self, config: WorldConfig, options: VideoOptions, windows: Iterable[Window], device: str) -> None:
+    def __init__(self, processor: Processor, options: VideoOptions, windows: Iterable[Window], device: str) -> None:
         if options.frame_stride < 1:
             raise HandcastError(f"the frame stride is {options.frame_stride}; give 1 or more")
+        config, self._processor = processor.config, processor
         self.config, self.options = config, options
         self.finder: Finder = options.finder or ("small" if config.size[0] <= 128 else "tracker")
         # DINOv2 takes any size, and gains nothing from a small picture being enlarged.
@@ -133,15 +133,15 @@ class VideoScorer:
 
     def _pictures(self, window: Window) -> Pictures:
         assert window.future.video is not None
-        return framed_pictures(window.future.video, self.config)
+        return self._processor.framed(window.future.video)
 
     def _still(self, window: Window, blur: float) -> Pictures:
-        picture = framed_pictures(window.last_picture, self.config)[0]
+        picture = self._processor.framed(window.last_picture)[0]
         picture = cv2.GaussianBlur(picture, (0, 0), blur) if blur else picture
         return np.broadcast_to(picture, (len(window.future), *picture.shape))
 
     def _truth(self, window: Window) -> _Truth:
-        pictures, K = self._pictures(window), framed_intrinsics(window.past, self.config)
+        pictures, K = self._pictures(window), self._processor.intrinsics(window.past)
         boxes = known_boxes(Track.of(window.future), K, self.config.size)
         sampled = np.arange(len(pictures) - 1, -1, -self.options.frame_stride)
         with_hands = sampled[~np.isnan(boxes[sampled, :, 0]).all(-1)]

@@ -8,35 +8,36 @@ import numpy as np
 import onnx
 import roma
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from handcast.errors import HandcastError
 from handcast.geometry import transform_points
 from handcast.hands.skeleton import JOINTS
+from handcast.models.batching import Track
 from handcast.models.encoders import STORED, WORDS, ImageEncoder, TextEncoder
+from handcast.models.inputs import INPUTS
+from handcast.models.inputs.observation import Observation
+from handcast.models.inputs.pictures import picture_inputs, stored_inputs
+from handcast.models.inputs.pointer import THUMBNAIL, colour_shares
 from handcast.models.loading import load_motion
-from handcast.models.motion.batches import Flagged, Observation, Tracks, Views
 from handcast.models.motion.graph import traced
 from handcast.models.motion.model import MotionModel
-from handcast.models.motion.network import Draws, Request
-from handcast.models.motion.objects import POINTS
-from handcast.models.motion.pointer import THUMBNAIL, colour_shares
+from handcast.models.motion_base.config import MotionConfig
+from handcast.models.motion_base.hand_choice import UNDECIDED
+from handcast.models.motion_base.noise import Noise
 from handcast.progress import note
 
 OUTPUTS = "future_joints", "future_valid", "future_contacts", "future_T_world_camera", "future_wrist_rotations"
-_DRAWS = "sample", "hand_noise", "plan_noise", "code_noise", "flow_noise"
+_NOISE = "sample", "hand_noise", "plan_noise", "code_noise", "flow_noise"
 
 
 def write_onnx(out: Path, model: Any) -> None:
     """A file gets the motion graph, and a folder the encoders' too."""
     model = model if isinstance(model, MotionModel) else load_motion(model, device="cpu")
-    if model.decoder != "flow" or model.device.type != "cpu":
-        raise HandcastError("ONNX is exported from the flow decoder on the CPU; load the model with device='cpu'")
-    config, seen, pictures = model.config, model.config.seen, None
-    image_encoder = ImageEncoder(config.image_encoder, config.image_size)
-    if seen.image_width:
-        blank = [np.zeros((16, 16, 3), np.uint8)]
-        pictures = 2 if config.image_encoder == STORED else isqrt(len(image_encoder(blank)[0]) - 1)
+    if not model.sampler.decoder.traceable or model.device.type != "cpu":
+        raise HandcastError("ONNX is exported on the CPU, and not from latentactdiff; load the model with device='cpu'")
+    config, pictures = model.config, _blank_pictures(model)
     note("tracing the model, which can take a minute")
     graph = _motion_graph(model, pictures)
     onnx.helper.set_model_props(
@@ -44,8 +45,8 @@ def write_onnx(out: Path, model: Any) -> None:
     )
     onnx.save(graph, out / "motion.onnx" if out.is_dir() else out)
     if out.is_dir() and pictures and config.image_encoder != STORED:
-        onnx.save(_image_graph(image_encoder, pictures, config.pointer), out / "image.onnx")
-    if out.is_dir() and seen.text_width and config.text_encoder not in (STORED, WORDS):
+        onnx.save(_image_graph(config, len(pictures["image"])), out / "image.onnx")
+    if out.is_dir() and model.takes("text") and config.text_encoder not in (STORED, WORDS):
         text_encoder = TextEncoder(config.text_encoder)
         onnx.save(_text_graph(text_encoder), out / "text.onnx")
         text_encoder.save_tokenizer(out / "tokenizer.json")
@@ -53,70 +54,58 @@ def write_onnx(out: Path, model: Any) -> None:
         note(f"{model.name}: {model.notice}")
 
 
-def _motion_graph(model: MotionModel, side: int | None) -> onnx.ModelProto:
+def _blank_pictures(model: MotionModel) -> dict[str, ndarray]:
+    """The arrays of an image and a goal, for their shapes."""
+    config, arrays = model.config, dict[str, ndarray]()
+    for name in ("image", "goal") if model.takes("image") else ():
+        if config.image_encoder == STORED:
+            arrays |= stored_inputs(name, np.zeros(config.data.width("image")), config)
+        else:
+            arrays |= picture_inputs(
+                name, model.observer.features(np.zeros((16, 16, 3), np.uint8)), None, (16, 16), config
+            )
+    return arrays
+
+
+def _motion_graph(model: MotionModel, pictures: dict[str, ndarray]) -> onnx.ModelProto:
     """Every input has a default that stands for its absence, so an app feeds only what it has."""
-    config, seen, network = model.config, model.config.seen, model.network
-    draws = Draws.of(config, 1, [0], 1)
+    config, sampler, noise = model.config, model.sampler, Noise.of(model.config, 1, [0], 1)
+    shapes = {name: (*kind.shape, config.data.width(name) or 4) for name, kind in INPUTS.items() if model.takes(name)}
+    shapes |= {name: array.shape for name, array in pictures.items()}
     defaults = {
         "joints": torch.zeros(config.history, 2, JOINTS, 3),
         "valid": torch.zeros(config.history, 2, dtype=torch.bool),
         "T_world_camera": torch.eye(4).repeat(config.history, 1, 1),
-        "hand": torch.tensor(-1),
-    } | {name: values[0].clone() for name, values in zip(_DRAWS, draws, strict=False)}
-    shapes: dict[str, Any] = {
-        "text": seen.text_width and (seen.text_width,),
-        "point": seen.point and (4,),
-        "object_points": model.reads_objects and (POINTS, 4),
+        "hand": torch.tensor(UNDECIDED),
     }
-    for name in ("image", "goal") if side else ():
-        shapes |= {name: (1 + side**2, seen.image_width), f"{name}_rays": (side**2, 2)}  # type: ignore[operator]
-    defaults |= {name: torch.zeros(shape) for name, shape in shapes.items() if shape}
+    defaults |= {name: values[0].clone() for name, values in zip(_NOISE, noise, strict=False)}
+    defaults |= {name: torch.zeros(shape) for name, shape in shapes.items()}
 
-    def forecast(*tensors: Tensor) -> tuple[Tensor, ...]:
+    def forecast(*tensors: Tensor) -> tuple[Any, ...]:
         given = {name: tensor[None] for name, tensor in zip(defaults, tensors, strict=True)}
-        camera = given["T_world_camera"][0, -1]
-        view: Any = roma.Rigid.from_homogeneous(camera).inverse().to_homogeneous()
-        past = Tracks(_moved(view, given["joints"]), given["valid"], view @ given["T_world_camera"])
-        observation = _observation(past, given, view)
-        chance = Draws._make([*(given[name] for name in _DRAWS), draws.seed])
-        out = network(Request(past, network.extras(observation), given["hand"], chance), config.steps)
-        out = network.kept_clear(out, observation.object_points)
-        valid, wrists = out.active.expand(config.horizon, 2), camera[:3, :3] @ out.wrist_rotations[0]
-        return _moved(camera, out.joints[0]), valid, out.contacts[0], camera @ out.camera[0], wrists
+        camera: Any = given["T_world_camera"][0, -1]
+        past = Track(given["joints"], given["valid"], given["T_world_camera"])
+        T_camera_world = roma.Rigid.from_homogeneous(camera).inverse().to_homogeneous()
+        observation = Observation(past, {name: given[name] for name in shapes}).moved(T_camera_world)
+        chance = Noise._make([*(given[name] for name in _NOISE), noise.seed])
+        out = sampler(observation.past, sampler.encode(observation), given["hand"], chance, config.steps, config.refine)
+        out = sampler.kept_clear(out, observation.inputs.get("object_points"), config.refine)
+        joints, valid = transform_points(camera, out.joints[0]), out.active.expand(config.horizon, 2)  # type: ignore
+        return joints, valid, out.contacts[0], camera @ out.camera[0], camera[:3, :3] @ out.wrist_rotations[0]
 
-    graph = traced(network, forecast, defaults, OUTPUTS)
+    graph = traced(sampler, forecast, defaults, OUTPUTS)
     graph.graph.initializer.extend(onnx.numpy_helper.from_array(x.numpy(), name) for name, x in defaults.items())
     return graph
 
 
-def _observation(past: Tracks, given: dict[str, Tensor], T_camera_world: Tensor) -> Observation:
-    def features(name: str) -> Flagged | None:
-        return Flagged(given[name].flatten(1).abs().amax(1) > 0, given[name]) if name in given else None
-
-    def views(name: str) -> Views | None:
-        if not (picture := features(name)):
-            return None
-        # Rays that are all zero would have no pitch to measure distances by.
-        rays = given[f"{name}_rays"]
-        return Views(picture, rays.where(picture.present[:, None, None], torch.arange(rays.shape[1])[:, None] / 100))
-
-    def points(name: str) -> Flagged | None:
-        if (x := given.get(name)) is None:
-            return None
-        return Flagged(x[..., 3].reshape(1, -1)[:, 0] > 0, _moved(T_camera_world, x[..., :3]))
-
-    return Observation(past, features("text"), views("image"), views("goal"), points("point"), points("object_points"))
-
-
-def _moved(T: Any, points: Any) -> Any:
-    return transform_points(T, points)
-
-
-def _image_graph(encoder: ImageEncoder, side: int, colours: bool) -> onnx.ModelProto:
-    sides = {"picture": encoder.size} | ({"thumbnail": side * THUMBNAIL} if colours else {})
+def _image_graph(config: MotionConfig, tokens: int) -> onnx.ModelProto:
+    encoder = ImageEncoder(config.image_encoder, config.image_size)
+    sides = {"picture": encoder.size}
+    if config.image_reader == "pointer":
+        sides["thumbnail"] = isqrt(tokens - 1) * THUMBNAIL
 
     def encode(picture: Tensor, *thumbnail: Tensor) -> Tensor:
-        features = [encoder.features(picture[None])[0], *map(colour_shares, thumbnail)]
+        features = [encoder.features(picture[None])[0, :tokens], *map(colour_shares, thumbnail)]
         return torch.cat(features, -1).half().float()
 
     examples = {name: torch.zeros(size, size, 3, dtype=torch.uint8) for name, size in sides.items()}

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from handcast.errors import HandcastError, check_version
 from handcast.files import atomic, require_file
+from handcast.models.migration import migrated_config, migrated_name
 
-VERSION = 3
+VERSION = 4
 MODEL_FILE = "model.safetensors"
 
 
@@ -44,11 +45,13 @@ class Checkpoint:
 
 
 def read_facts(path: Path) -> dict[str, Any]:
-    """Empty for a safetensors file that handcast did not write."""
+    """As this release would have written them. Empty for a safetensors file that handcast did not write."""
     with opened(path) as file:
         facts = json.loads((file.metadata() or {}).get("handcast", "{}"))
     if facts:
         check_version(path, facts.get("version"), VERSION)
+    if "config" in facts:
+        facts["config"] = migrated_config(facts["config"])
     return facts
 
 
@@ -56,7 +59,7 @@ def stream_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
     """One at a time, as views of the file in memory."""
     with opened(path) as file:
         for name in file.keys():  # noqa: SIM118
-            yield name, file.get_tensor(name)
+            yield migrated_name(name), file.get_tensor(name)
 
 
 @contextmanager

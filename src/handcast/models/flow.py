@@ -17,6 +17,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from handcast.models.randomness import integers, normal, uniform
+
 SHORTCUT_STEPS = (1, 2, 4)
 Time = TypeVar("Time", float, Tensor)
 
@@ -34,17 +36,19 @@ class FlowProblem(NamedTuple):
 
 
 def flow_problem(
-    data: Tensor, velocity: Velocity, generator: torch.Generator, shortcut_share: float = 0.25
+    data: Tensor, velocity: Velocity, generator: torch.Generator, shortcut_share: float = 0.25, noise_share: float = 0.0
 ) -> FlowProblem:
-    """Noise a batch. Its first rows become shortcut problems, whose targets come from `velocity`."""
+    """Noise a batch. Its first rows become shortcut problems, whose targets come from `velocity`.
+
+    Its last rows, as many as `noise_share` says, are plain problems at t = 0.
+    """
     batch, shortcuts = len(data), int(shortcut_share * len(data))
-    noise = torch.randn(data.shape, generator=generator).to(data)
     # Squaring favours early times, where few-step sampling spends its steps.
-    t, d = 0.98 * torch.rand(batch, generator=generator) ** 2, torch.zeros(batch)
-    steps = torch.tensor(SHORTCUT_STEPS)[torch.randint(len(SHORTCUT_STEPS), (shortcuts,), generator=generator)]
+    t, d = 0.98 * uniform([batch], generator) ** 2, data.new_zeros(batch)
+    steps = data.new_tensor(SHORTCUT_STEPS)[integers(len(SHORTCUT_STEPS), [shortcuts], generator)]
     t[:shortcuts], d[:shortcuts] = (t[:shortcuts] * steps).floor() / steps, 1 / steps
-    t, d = t.to(data.device), d.to(data.device)
-    x, _, _, target = _between(noise, data, t)
+    t[batch - int(noise_share * batch) :] = 0
+    x, _, _, target = noised(data, t, generator)
     if shortcuts:
         with torch.no_grad():
             start, time, half = x[:shortcuts], t[:shortcuts], d[:shortcuts] / 2
@@ -57,23 +61,32 @@ def flow_problem(
 
 def noised(data: Tensor, t: Float[Tensor, " batch"], generator: torch.Generator) -> FlowProblem:
     """A plain problem, at the times given."""
-    return _between(torch.randn(data.shape, generator=generator).to(data), data, t)
+    noise = normal(data.shape, generator)
+    return FlowProblem(torch.lerp(noise, data, _like(t, data)), t, 0 * t, data - noise)
 
 
-def flow_loss(predicted: Tensor, problem: FlowProblem, weights: Tensor, of_data: bool = True) -> Float[Tensor, ""]:
-    """The weighted mean of (1 − t)² · |predicted − true velocity|². A weight of 0 masks an entry.
+def flow_loss(predicted: Tensor, problem: FlowProblem, weights: Tensor) -> Float[Tensor, ""]:
+    """The weighted mean of |predicted − true velocity|². A weight of 0 masks an entry."""
+    weights = weights.expand_as(predicted)
+    return (weights * (predicted - problem.velocity) ** 2).sum() / weights.sum().clamp_min(1e-8)
 
-    Without the factor, times near 1, where the noise can hardly be told from the data, would swamp the rest for a
-    network that estimates the data. For one that gives the velocity itself, `of_data=False` leaves it out.
+
+def tempered_loss(
+    error: Tensor, weights: Tensor, axes: tuple[int, ...], floor: float, power: float = 0.5
+) -> Float[Tensor, ""]:
+    """The same for a network that estimates the data, whose error is (1 − t) times that of its velocity.
+
+    Each slice over `axes` counts by its own mean square error to the −`power` (Geng et al., 2025). A few badly tracked
+    clips then cannot swamp the rest, and the estimate is nearer a median than a mean, which distances and PSNR reward.
     """
-    error = data_error(predicted, problem) if of_data else predicted - problem.velocity
-    weights = weights.expand_as(error)
-    return (weights * error**2).sum() / weights.sum().clamp_min(1e-8)
+    weights, squares = weights.expand_as(error), error**2
+    mean = (squares.detach() * weights).sum(axes, keepdim=True) / weights.sum(axes, keepdim=True).clamp_min(1e-8)
+    return (weights * squares * (mean + floor) ** -power).sum() / weights.sum().clamp_min(1e-8)
 
 
-def data_error(predicted: Tensor, problem: FlowProblem) -> Tensor:
-    """How far from the data a velocity would end."""
-    return (predicted - problem.velocity) * _like(1 - problem.t, predicted)
+def data_error(clean: Tensor, problem: FlowProblem) -> Tensor:
+    """How far an estimate of the data is from where the true velocity ends."""
+    return clean - problem.x - _like(1 - problem.t, clean) * problem.velocity
 
 
 def velocity_toward(clean: Tensor, x: Tensor, t: Float[Tensor, " batch"]) -> Tensor:
@@ -107,10 +120,6 @@ def _quadrature(times: list[float], end: float) -> list[float]:
     length, powers = end - times[0], np.arange(len(times))
     nodes = (np.array(times) - times[0]) / length
     return (length * np.linalg.solve(nodes ** powers[:, None], 1 / (powers + 1))).tolist()
-
-
-def _between(noise: Tensor, data: Tensor, t: Tensor) -> FlowProblem:
-    return FlowProblem(torch.lerp(noise, data, _like(t, data)), t, 0 * t, data - noise)
 
 
 def _like(per_row: Tensor, x: Tensor) -> Tensor:

@@ -7,33 +7,38 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+from numpy import ndarray
 from numpy.random import Generator
 
 from handcast.data import Episode
 from handcast.errors import HandcastError
-from handcast.models.batching import Track
-from handcast.models.motion.batches import Batch, Example, Query, View
-from handcast.models.motion.config import MotionConfig, Seen
-from handcast.models.motion.objects import thinned
+from handcast.models.batching import Track, collate
+from handcast.models.inputs import INPUTS
+from handcast.models.inputs.observation import Example, Observation
+from handcast.models.motion_base.config import DataSpec, MotionConfig
 from handcast.progress import Notes, with_progress
 from handcast.training import augmentation
 from handcast.training.features import Features
-from handcast.training.recipes import Sampling
+from handcast.training.recipes import Augmentation
 from handcast.training.sources import Part, Picker, own_first
 
 # The fewest future frames that a window may have, where the episode is long enough to choose.
 _SHORTEST_FUTURE = 10
 _SIDE_WORDS = re.compile(r"left|right|clockwise|screw", re.IGNORECASE)
+# The chance of leaving out an input for which the recipe gives none.
+_DROPOUT = 0.5
 
 
 class Examples:
     def __init__(
-        self, parts: Sequence[Part], config: MotionConfig, sampling: Sampling, features: Features, augment: bool
+        self, parts: Sequence[Part], config: MotionConfig, sampling: Augmentation, features: Features, augment: bool
     ) -> None:
         self.picker = Picker(parts)
         self.config, self.sampling, self.features, self.augment = config, sampling, features, augment
-        self._parts, self._guided, self._objects = parts, set[tuple[int, int]](), False
-        self._notes = Notes()
+        self._parts, self._notes = parts, Notes()
+        # For each episode, the frames that the VLM has seen.
+        self._guided: dict[tuple[int, int], range] = {}
+        self._dropout = {"point": sampling.no_point, "object_points": 1.0}
 
     def with_objects(self) -> "Examples | None":
         """Examples that give the object's surface points, from the episodes that have them, if any do."""
@@ -42,51 +47,70 @@ class Examples:
             return None
         examples = copy(self)
         # A calmed hand would stop short of its object.
-        examples.picker, examples.sampling, examples._objects = Picker(parts), replace(self.sampling, calm=0), True
+        examples.picker, examples.sampling = Picker(parts), replace(self.sampling, calm=0)
+        examples._dropout = self._dropout | {"object_points": 0.0}
         return examples
 
-    def prepare(self, vlm_clips: int) -> Seen:
+    def prepare(self, vlm_clips: int) -> DataSpec:
         """Fill the feature cache, and report what the data holds."""
-        seen, features, meshes = Seen(), self.features, set()
-        keys = self.picker.keys()
-        keys = [keys[number] for number in np.random.default_rng(0).permutation(len(keys))]
-        filmed = (key for key in keys if self.picker.episode(key).video is not None)
-        self._guided = set(islice(filmed, vlm_clips if self.config.vlm else 0))
+        data, keys = DataSpec(dict.fromkeys(INPUTS, 0)), self.picker.keys()
+        keys, meshes = [keys[number] for number in np.random.default_rng(0).permutation(len(keys))], set()
+        filmed = ((key, episode) for key in keys if (episode := self.picker.episode(key)).video is not None)
+        for key, episode in islice(filmed, vlm_clips if self.config.vlm else 0):
+            self._guided[key] = self._starts(episode, pictured=True)[: self.sampling.vlm_windows]
         for key in with_progress(own_first(keys), "features"):
             episode = self.picker.episode(key)
-            for text in (episode.text, *(span.text for span in episode.spans)):
-                if (vector := features.text(episode, text)) is not None:
-                    seen = replace(seen, text_width=len(vector))
-                    self._notes(*(f"the text encoder {caveat}" for caveat in features.unread(text)))
-            if features.has_view(episode):
-                seen = replace(seen, image_width=features.view(episode, 0).features.shape[-1])
-                features.view_without_hands(episode, 0)
-            if key in self._guided:
-                seen = replace(seen, vlm_width=features.vlm(episode).shape[-1])
+            data.inputs.update({name: array.shape[-1] for name, array in self._survey(episode, data).items()})
+            for frame in self._guided.get(key, ()):
+                data = replace(data, vlm_width=self.features.vlm(episode, frame).shape[-1])
             if episode.contacts is not None:
                 meshes.add(episode.hand_model)
-            moves = seen.camera_motion or bool(np.ptp(episode.T_world_camera, axis=0).max() > 1e-4)
-            seen = replace(seen, point=seen.point or episode.point is not None, camera_motion=moves)
+            if not data.camera_motion and np.ptp(episode.T_world_camera, axis=0).max() > 1e-4:
+                data = replace(data, camera_motion=True)
+            if self.features.has_picture(episode) and episode.point_after(0) is not None:
+                data = replace(data, pictured_points=True)
         # A model has one contact head. Real contacts are rarer, so MANO's win.
         mesh = next((name for name in ("mano", "builtin") if name in meshes), self.config.hand_model)
-        return replace(seen, contacts=mesh in meshes, contact_mesh=mesh * (mesh != self.config.hand_model))
+        return replace(data, contacts=mesh in meshes, contact_mesh=mesh * (mesh != self.config.hand_model))
 
-    def batch(self, seed: Sequence[int], rows: range, pictures: bool = True) -> Batch:
+    def batch(self, seed: Sequence[int], rows: range, pictures: bool = True) -> Example:
         """Each row depends on the seed and its own number alone, however the rows are shared out."""
         examples = [self._draw(np.random.default_rng([*seed, row])) for row in rows]
         if not pictures:
-            examples = [replace(e, query=replace(e.query, image=None, goal=None), vlm=None) for e in examples]
-        return Batch.of(examples)
+            examples = [e._replace(observation=e.observation.without("image", "goal"), vlm=None) for e in examples]
+        return collate(examples)
+
+    def _survey(self, episode: Episode, known: DataSpec) -> dict[str, ndarray]:
+        """An array for each input that an episode has. Its sentences and pictures are in the cache from then on."""
+        features, found = self.features, {}
+        for text in (episode.text, *(span.text for span in episode.spans)):
+            if (vector := features.text(episode, text)) is not None:
+                found["text"] = vector
+                self._notes(*(f"the text encoder {caveat}" for caveat in features.unread(text)))
+        if features.has_picture(episode):
+            found["image"] = features.picture(episode, 0)["image"]
+            features.picture_without_hands(episode, 0)
+        return found | _read(episode, 0, [name for name in INPUTS if not known.width(name)])
+
+    def _starts(self, episode: Episode, pictured: bool) -> range:
+        stride = self.features.stride(episode) if pictured else 1
+        return range(0, max(0, len(episode) - 1 - _SHORTEST_FUTURE) + 1, stride)
 
     def _draw(self, rng: Generator) -> Example:
         sampling = self.sampling
         example = self._window(rng, pictured=rng.random() >= sampling.no_image)
-        past, one_hand = example.query.past, example.future.valid.any(0).sum() == 1
+        past, one_hand = example.observation.past, example.future.valid.any(0).sum() == 1
         kept = rng.choice(
             [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
             p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - (sampling.no_history + sampling.one_frame)],
         )
-        if self.augment and kept and one_hand and not example.query.image and rng.random() < sampling.partner:
+        if (
+            self.augment
+            and kept
+            and one_hand
+            and "image" not in example.observation.inputs
+            and rng.random() < sampling.partner
+        ):
             # Half of the partners all but rest, as a second hand often does.
             other = self._window(rng, pictured=False, slowed=rng.choice([1.0, 0.05]))
             if other.future.valid.any(0).sum() == 1:
@@ -94,11 +118,11 @@ class Examples:
         moving = kept == len(past.valid) and past.valid[0].any() and np.ptp(past.camera, axis=0).max() > 1e-4
         if self.augment and moving and rng.random() < sampling.calm:
             example = augmentation.calmed(example, rng.random(2) ** 1.5)
-        past = example.query.past
+        past, inputs = example.observation
         hidden = np.arange(len(past.valid)) < len(past.valid) - kept
         camera = np.where(hidden[:, None, None], past.camera[-max(kept, 1)], past.camera)
-        return replace(
-            example, query=replace(example.query, past=Track(past.joints, past.valid & ~hidden[:, None], camera))
+        return example._replace(
+            observation=Observation(Track(past.joints, past.valid & ~hidden[:, None], camera), inputs)
         )
 
     def _window(self, rng: Generator, pictured: bool, slowed: float = 1.0) -> Example:
@@ -107,9 +131,9 @@ class Examples:
         for _ in range(1000):
             key = self.picker.pick(rng)
             episode = self.picker.episode(key)
-            shown = pictured and self.features.has_view(episode)
-            stride = self.features.stride(episode) if shown else 1
-            now = stride * int(rng.integers(max(0, len(episode) - 1 - _SHORTEST_FUTURE) // stride + 1))
+            shown = pictured and self.features.has_picture(episode)
+            starts = self._starts(episode, shown)
+            now = starts[rng.integers(len(starts))]
             # Most windows have their whole history and nearly all their future, as those in use do.
             first, last = config.history - 1, len(episode) - config.horizon + config.horizon // 6
             if not shown and first < last and rng.random() < 0.7:
@@ -117,43 +141,45 @@ class Examples:
             now = 0 if shown and rng.random() < sampling.first_frame else now
             varied = self.augment and not shown and rng.random() < 0.7
             fps = config.fps / slowed * (np.exp(rng.normal(0, sampling.speed)) if varied else 1)
-            example = Example.of(Query(Track.observed(episode, now, fps, config.history)), episode, now, fps, config)
+            example = Example.of(episode, now, fps, config)
             if example.future.valid.any():
                 break
         else:
             raise HandcastError("hardly any window of the data shows a hand; give data with more tracked hands")
 
         text = episode.text_at(now) if rng.random() >= sampling.no_text else ""
-        image, goal = self._views(episode, now, rng) if shown else (None, None)
-        query = Query(
-            example.query.past,
-            self.features.text(episode, text),
-            image,
-            goal,
-            example.point if rng.random() >= sampling.no_point else None,
-            thinned(surface) if self._objects and (surface := episode.object_at(now)) is not None else None,
-        )
-        vlm = self.features.vlm(episode) if key in self._guided else None
-        example = replace(example, query=query, vlm=vlm)
-        return self._augmented(example, episode, text, rng) if self.augment else example.in_camera()
+        kept = [name for name in INPUTS if rng.random() >= self._dropout.get(name, _DROPOUT)]
+        inputs = _read(episode, now, kept) | (self._pictures(episode, now, rng) if shown else {})
+        if (vector := self.features.text(episode, text)) is not None:
+            inputs["text"] = vector
+        # The VLM's states describe one picture, so they go only with a window that starts there and is not altered.
+        vlm = self.features.vlm(episode, now) if shown and now in self._guided.get(key, ()) else None
+        example = example._replace(observation=example.observation._replace(inputs=inputs), vlm=vlm)
+        return self._augmented(example, episode, text, rng) if self.augment and not shown else example.in_camera()
 
-    def _views(self, episode: Episode, now: int, rng: Generator) -> tuple[View, View | None]:
+    def _pictures(self, episode: Episode, now: int, rng: Generator) -> dict[str, ndarray]:
         features, stride = self.features, self.features.stride(episode)
-        painted_out = features.view_without_hands(episode, now) if rng.random() < self.sampling.painted_out else None
+        painted_out = features.picture_without_hands(episode, now) if rng.random() < self.sampling.painted_out else {}
         end = stride * round((now + self.config.horizon * episode.fps / self.config.fps) / stride)
         has_goal = now < end < len(episode) and rng.random() < self.sampling.goal
-        return painted_out or features.view(episode, now), features.view(episode, end) if has_goal else None
+        return (painted_out or features.picture(episode, now)) | (
+            features.picture(episode, end, "goal") if has_goal else {}
+        )
 
     def _augmented(self, example: Example, episode: Episode, text: str, rng: Generator) -> Example:
-        sampling, free = self.sampling, example.query.image is None
-        if free and episode.up is not None and episode.video is None and rng.random() < sampling.head_view:
-            view = augmentation.head_view(episode.joints[episode.valid], episode.up, rng)
-            example = augmentation.refilmed(example, view)
-        elif free:
-            example = augmentation.refilmed(
-                example, augmentation.nearby_view(example, sampling.turn, sampling.shift, rng)
-            )
-        example = augmentation.scaled(example.in_camera(), np.exp(rng.normal(0, sampling.size)) if free else 1)
-        if free and not _SIDE_WORDS.search(text) and rng.random() < sampling.mirror:
+        sampling, past = self.sampling, example.observation.past
+        if episode.up is not None and episode.video is None and past.valid.any() and rng.random() < sampling.head_view:
+            view = augmentation.head_view(past, episode.up, rng)
+        else:
+            view = augmentation.nearby_view(past, sampling.turn, sampling.shift, rng)
+        example = augmentation.refilmed(example, view).in_camera()
+        example = augmentation.scaled(example, np.exp(rng.normal(0, sampling.size)))
+        if not _SIDE_WORDS.search(text) and rng.random() < sampling.mirror:
             example = augmentation.mirrored(example)
         return example
+
+
+def _read(episode: Episode, now: int, names: list[str]) -> dict[str, ndarray]:
+    """Those of these inputs that the episode holds itself."""
+    values = {name: read(episode, now) for name in names if (read := INPUTS[name].read)}
+    return {name: INPUTS[name].to_array(value) for name, value in values.items() if value is not None}

@@ -12,9 +12,9 @@ from handcast.data import Episode
 from handcast.data.cache import cached, video_key
 from handcast.media.images import Picture
 from handcast.models.encoders import STORED, ImageEncoder, TextEncoder, VisionLanguageEncoder
-from handcast.models.motion.batches import View
-from handcast.models.motion.config import MotionConfig
-from handcast.models.motion.pointer import colour_histograms
+from handcast.models.inputs.pictures import picture_inputs, stored_inputs
+from handcast.models.inputs.pointer import colour_histograms
+from handcast.models.motion_base.config import MotionConfig
 
 
 class Features:
@@ -30,30 +30,32 @@ class Features:
         )
 
     def stride(self, episode: Episode) -> int:
-        """The frames whose pictures are encoded are the multiples of this."""
-        return 1 if self._stored else max(1, round(self._stride * episode.fps / self.config.fps))
+        """The frames whose pictures are encoded, or are shown to the VLM, are the multiples of this."""
+        if self._stored and not self._vlm:
+            return 1
+        return max(1, round(self._stride * episode.fps / self.config.fps))
 
-    def has_view(self, episode: Episode) -> bool:
+    def has_picture(self, episode: Episode) -> bool:
         return (episode.image_features if self._stored else episode.video) is not None
 
-    def view(self, episode: Episode, frame: int) -> View:
+    def picture(self, episode: Episode, frame: int, name: str = "image") -> dict[str, ndarray]:
+        """As an observation's inputs."""
         if self._stored and episode.image_features is not None:
-            return View.pooled(episode.image_features[frame])
+            return stored_inputs(name, episode.image_features[frame], self.config)
         assert episode.video is not None
         video, size = episode.video[:: self.stride(episode)], self._image.size
         features = self._pictures(video_key(video), lambda: video.frames((size, size)), frame // self.stride(episode))
-        return View(features, episode.intrinsics, video.size)
+        return picture_inputs(name, features, episode.intrinsics, video.size, self.config)
 
-    def view_without_hands(self, episode: Episode, frame: int) -> View | None:
+    def picture_without_hands(self, episode: Episode, frame: int) -> dict[str, ndarray]:
+        """Empty where the data has none."""
         if self._stored:
-            return None if (stored := episode.image_features_without_hands) is None else View.pooled(stored[frame])
+            stored = episode.image_features_without_hands
+            return {} if stored is None else stored_inputs("image", stored[frame], self.config)
         if frame or (picture := episode.image_without_hands) is None:
-            return None
-        return View(
-            self._pictures((picture,), lambda: iter([picture]), 0),
-            episode.intrinsics,
-            episode.size or picture.shape[:2],
-        )
+            return {}
+        features = self._pictures((picture,), lambda: iter([picture]), 0)
+        return picture_inputs("image", features, episode.intrinsics, episode.size or picture.shape[:2], self.config)
 
     def text(self, episode: Episode, text: str) -> ndarray | None:
         """Of one of the episode's sentences."""
@@ -66,11 +68,11 @@ class Features:
         key = self._text.key, "caveats", text
         return cached(key, lambda: np.array(["", *self._text.caveats(text)])).tolist()[1:]
 
-    def vlm(self, episode: Episode) -> ndarray:
-        """One query a clip: its first picture and its sentence."""
-        vlm, video, text = self._vlm, episode.video, episode.text_at(0)
+    def vlm(self, episode: Episode, frame: int) -> ndarray:
+        """Of a frame's picture and its sentence."""
+        vlm, video, text = self._vlm, episode.video, episode.text_at(frame)
         assert vlm is not None and video is not None
-        return cached((vlm.key, text, *video_key(video[:1])), lambda: vlm(video[0], text))
+        return cached((vlm.key, text, *video_key(video[frame : frame + 1])), lambda: vlm(video[frame], text))
 
     def _pictures(self, key: tuple[object, ...], pictures: Callable[[], Iterator[Picture]], index: int) -> ndarray:
         decoded = lru_cache(lambda: list(pictures()))
@@ -81,7 +83,7 @@ class Features:
 
         features = cached((self._image.key, *key), encode)
         features = features.reshape(-1, *features.shape[-2:])[index]
-        if not self.config.pointer:
+        if self.config.image_reader != "pointer":
             return features
         side = isqrt(len(features) - 1)
         colours = cached(("colours", side, *key), lambda: np.stack([colour_histograms(p, side) for p in decoded()]))

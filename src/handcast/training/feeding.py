@@ -1,5 +1,6 @@
 """Draws batches in other processes while the network trains on the last."""
 
+import gc
 import shutil
 import sys
 from collections.abc import Callable, Generator
@@ -13,6 +14,12 @@ from handcast.parallel import torch_threads
 
 T = TypeVar("T")
 _MOST_WORKERS = 8
+
+
+def free_device_memory() -> None:
+    """After a frozen encoder is let go of."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def drawn_ahead(draw: Callable[[int], T], steps: range, on_cpu: bool) -> Generator[T]:

@@ -14,31 +14,39 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from torch import Tensor, nn
+from accelerate.utils import gather_object
+from torch import Generator, Tensor, nn
+from torch.distributed.tensor import DTensor
 from torch.utils.tensorboard import SummaryWriter
 
 from handcast.errors import HandcastError
+from handcast.models.batching import to_device
 from handcast.models.checkpoint import MODEL_FILE, Checkpoint, stream_tensors
 from handcast.progress import note, progress_bar
 from handcast.training.feeding import drawn_ahead
+from handcast.training.processes import distributed, micro_batches, whole_weights
 from handcast.training.recipes import Schedule, Stage
-from handcast.training.state import Position, State, is_sharded, whole_weights
+from handcast.training.state import Position, State
 from handcast.training.task import Task
 
 _SECONDS_BETWEEN_SAVES = 60
 # A large model is saved less often, so that saving takes no more than this share of the time.
 _SAVING_SHARE = 0.05
+# The rows of a pass that a process makes only to keep in step with the others. It counts for nothing.
+_FILLER = range(1)
+_PREFIX = "network."
 
 
 class _Wrapped(nn.Module):
-    """What accelerate wraps and shards, anew for each stage."""
+    """What is wrapped or sharded, anew for each stage."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, accelerator: Accelerator) -> None:
         super().__init__()
-        self.network, self._task, self._no_split_modules = task.network, task, list(task.units)
+        self.network, self._task, self._accelerator = task.network, task, accelerator
 
-    def forward(self, *inputs: Any) -> dict[str, Tensor]:
-        return self._task.forward(*inputs)
+    def forward(self, stage: str, batch: Any, generator: Generator) -> dict[str, Tensor]:
+        with self._accelerator.autocast():
+            return self._task.forward(stage, to_device(batch, self._accelerator.device), generator)
 
 
 class Loop:
@@ -56,36 +64,49 @@ class Loop:
 
     def run(self) -> None:
         """Train each stage in turn, from wherever the folder's state left off."""
-        task, position = self.task, self.state.position()
+        position, started = self.state.position(), False
         self.accelerator.wait_for_everyone()
-        if position:
-            task.network.load_state_dict(self.state.weights())
         for index, stage in list(enumerate(self.recipe.stages))[position.stage if position else 0 :]:
-            if not task.has_data_for(stage.name):
+            if not self.task.has_data_for(stage.name):
                 continue
-            self._train(index, stage, position if position and index == position.stage else None)
-            if is_sharded(self.accelerator):  # Sharding cannot be undone.
-                task.network = task.blank()
-            # The next stage builds on the best of this one.
-            task.network.load_state_dict(dict(stream_tensors(self.folder / MODEL_FILE)))
-            self.accelerator.wait_for_everyone()
+            resumed = position if position and index == position.stage else None
+            model, optimiser = self._start(stage, resumed, first=not (started or position))
+            self._train(model, optimiser, stage, resumed or Position(index, 0, math.inf), bool(resumed))
+            del model, optimiser, self.task.run
+            self.accelerator.free_memory()
+            started = True
 
-    def _train(self, index: int, stage: Stage, resumed: Position | None) -> None:
-        task, accelerator, main = self.task, self.accelerator, self.accelerator.is_main_process
-        task.network.requires_grad_(False).eval().zero_grad()
-        if not is_sharded(accelerator):
-            task.network.to(accelerator.device)
-        learner = task.learner(stage.name).requires_grad_(True)
-        model, optimiser = accelerator.prepare(_Wrapped(task), _optimiser(learner, stage))
-        task.run, position = model, resumed or Position(index, 0, math.inf)
+    def _start(self, stage: Stage, resumed: Position | None, first: bool) -> tuple[nn.Module, Any]:
+        """A stage's model and optimiser. Each stage builds on the best checkpoint of the one before."""
+        task, accelerator = self.task, self.accelerator
+        task.network = task.blank().requires_grad_(False).eval()
+        task.learner(stage.name).requires_grad_(True)
+        weights: dict[str, Tensor] | None = {}
         if resumed:
-            self.state.restore(resumed, optimiser)
-        else:  # At once, so that the best checkpoint on disk never belongs to a later stage than the state.
-            self._save(position, model, optimiser)
-        groups, steps = self._groups(stage), range(position.step + 1, stage.steps + 1)
+            weights = self.state.inline_weights() or None
+        elif accelerator.is_main_process:
+            weights = task.initial_weights() if first else dict(stream_tensors(self.folder / MODEL_FILE))
+        model, optimiser = distributed(
+            _Wrapped(task, accelerator),
+            weights and {_PREFIX + name: tensor for name, tensor in weights.items()},
+            task.units,
+            lambda: _optimiser(task.learner(stage.name), stage),
+            accelerator,
+        )
+        if resumed and weights is None:
+            self.state.restore(resumed, task.network, optimiser)
+        task.run = model
+        return model, optimiser
+
+    def _train(self, model: nn.Module, optimiser: Any, stage: Stage, position: Position, resumed: bool) -> None:
+        task, accelerator, main = self.task, self.accelerator, self.accelerator.is_main_process
+        if not resumed:  # At once, so that the best checkpoint on disk never belongs to a later stage than the state.
+            self._save(position, optimiser)
+        groups, steps = self._micro_batches(stage.batch, stage), range(position.step + 1, stage.steps + 1)
+        seed, learner = (self.recipe.seed, position.stage), task.learner(stage.name)
 
         def draw(step: int) -> list[Any]:
-            return [task.batch(stage.name, (self.recipe.seed, index, step), rows) for rows in groups]
+            return [task.batch(stage.name, (*seed, step), rows or _FILLER) for rows in groups]
 
         log = SummaryWriter(self.folder / "logs" / stage.name, purge_step=steps.start) if main else None
         with (
@@ -106,15 +127,17 @@ class Loop:
                 if validating := step % self.recipe.validate_every == 0 or step == stage.steps:
                     position = position._replace(best=self._validate(model, stage, position, log))
                 if validating or self._mean({"due": torch.tensor(float(time.monotonic() > self._next_save))})["due"]:
-                    self._save(position, model, optimiser)
-        del task.run
-        accelerator.free_memory()
+                    self._save(position, optimiser)
 
-    def _groups(self, stage: Stage) -> list[range]:
-        """This process's rows of a batch, `stage.at_once` at a time."""
-        rank, count = self.accelerator.process_index, self.accelerator.num_processes
-        rows, size = range(rank * stage.batch // count, (rank + 1) * stage.batch // count), stage.at_once or stage.batch
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+    def _micro_batches(self, rows: int, stage: Stage) -> list[range]:
+        accelerator = self.accelerator
+        return micro_batches(rows, stage.at_once or stage.batch, accelerator.process_index, accelerator.num_processes)
+
+    def _generator(self, *seed: int) -> Generator:
+        """On the device, where its noise is needed. Dropout draws from torch's global one, so that is seeded too."""
+        own, dropout = np.random.default_rng(seed).integers(2**63, size=2).tolist()
+        torch.manual_seed(dropout)
+        return Generator(self.accelerator.device).manual_seed(own)
 
     def _descend(
         self, model: nn.Module, optimiser: Any, stage: Stage, position: Position, batches: dict[range, Any]
@@ -126,18 +149,19 @@ class Loop:
             group["lr"] = stage.learning_rate * warmup * (1 + math.cos(math.pi * (step - 1) / stage.steps)) / 2
         optimiser.zero_grad()
         for number, (rows, batch) in enumerate(batches.items(), 1):
-            # Dropout draws from torch's global generator, so that is the one to seed.
-            seed = np.random.default_rng([self.recipe.seed, position.stage, step, rows[0], 1]).integers(2**63)
+            generator = self._generator(self.recipe.seed, position.stage, step, rows.start, 1)
             share = len(rows) * accelerator.num_processes / stage.batch
             # DeepSpeed steps within the last backward pass. FSDP keeps whole gradients unless it exchanges them.
             accelerator.sync_gradients = number == len(batches)
-            with nullcontext() if accelerator.sync_gradients or is_sharded(accelerator) else accelerator.no_sync(model):
-                losses = model(stage.name, self.task.on_device(batch), torch.manual_seed(int(seed)))
+            waits = isinstance(model, nn.parallel.DistributedDataParallel) and not accelerator.sync_gradients
+            with accelerator.no_sync(model) if waits else nullcontext():
+                losses = model(stage.name, batch, generator)
                 losses = {"loss": torch.stack(list(losses.values())).sum()} | losses
                 accelerator.backward(share * losses["loss"])
             for name, loss in losses.items():
                 totals[name] += share * loss.detach()
         norm = accelerator.clip_grad_norm_(model.parameters(), 1.0)
+        norm = norm.full_tensor() if isinstance(norm, DTensor) else norm
         # Processes can have different losses, as when one's rows hold no contacts, so only the sum is shared.
         figures = {name: float(total) for name, total in totals.items()} | self._mean({"loss": totals["loss"]})
         # Under float16 the scaler skips a step whose gradients overflow, so only the loss tells.
@@ -150,11 +174,14 @@ class Loop:
         return figures
 
     def _validate(self, model: nn.Module, stage: Stage, position: Position, log: SummaryWriter | None) -> float:
-        """Every process takes part, since a sharded network needs them all."""
+        """Each process takes its share of the examples."""
         self.task.network.eval()
         with torch.no_grad():
-            figures = self.task.validate(stage)
-        figures |= self._mean({"loss": torch.tensor(figures["loss"], dtype=torch.float64)})
+            own = [
+                (len(rows), self.task.validate(stage.name, rows or _FILLER, self._generator(rows.start)))
+                for rows in self._micro_batches(self.recipe.validation_examples, stage)
+            ]
+        figures = _weighted_means(gather_object(own))
         if log:
             _record(log, "validation", figures, position.step)
             log.flush()
@@ -165,21 +192,28 @@ class Loop:
         if not math.isfinite(figures["loss"]):
             raise HandcastError(f"the {stage.name} validation loss is not finite; check the validation data")
         if figures["loss"] < position.best:
-            weights = whole_weights(model, self.accelerator)
+            weights = {k.removeprefix(_PREFIX): v for k, v in whole_weights(model, self.accelerator).items()}
             if log:
-                Checkpoint(weights, self.task.checkpoint(stage.name).facts | self._facts).write(
-                    self.folder / MODEL_FILE
-                )
+                Checkpoint(weights, self.task.facts(stage.name) | self._facts).write(self.folder / MODEL_FILE)
         return min(position.best, figures["loss"])
 
-    def _save(self, position: Position, model: nn.Module, optimiser: Any) -> None:
+    def _save(self, position: Position, optimiser: Any) -> None:
         start = time.monotonic()
-        self.state.save(position, model, optimiser)
+        self.state.save(position, self.task.network, optimiser)
         self._next_save = start + max(_SECONDS_BETWEEN_SAVES, (time.monotonic() - start) / _SAVING_SHARE)
 
     def _mean(self, values: dict[str, Tensor]) -> dict[str, float]:
         """Over the processes."""
         return {k: self.accelerator.reduce(v.to(self.accelerator.device), "mean").item() for k, v in values.items()}
+
+
+def _weighted_means(groups: list[tuple[int, dict[str, float]]]) -> dict[str, float]:
+    """Of each figure, over the groups of rows that have it."""
+    pairs = defaultdict(list)
+    for rows, figures in groups:
+        for name, value in figures.items() if rows else ():
+            pairs[name].append((value, rows))
+    return {name: sum(v * n for v, n in own) / sum(n for _, n in own) for name, own in pairs.items()}
 
 
 def _optimiser(learner: nn.Module, stage: Stage) -> torch.optim.Optimizer:

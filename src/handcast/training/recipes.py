@@ -1,20 +1,17 @@
 """A recipe is a model's config, how its examples are drawn, and its stages."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, with_config
 
 from handcast.errors import HandcastError
-from handcast.files import PathLike, require_file
-from handcast.models.encoders import PIXELS, WORDS
-from handcast.models.motion.config import MotionConfig
-from handcast.models.motion.network import BUILDS_ON, STAGES
-from handcast.models.world.config import STAGES as WORLD_STAGES
-from handcast.models.world.config import WAN, Tower, WorldConfig
+from handcast.models.handworld.config import HandWorldConfig
+from handcast.models.motion.network import components_of
+from handcast.models.motion_base.config import MotionConfig
+from handcast.models.world.config import AnyWorldConfig
+from handcast.models.world_base.config import STAGES as WORLD_STAGES
 
 _STRICT = with_config(ConfigDict(extra="forbid"))
 
@@ -34,7 +31,7 @@ class Stage:
 
 @_STRICT
 @dataclass(frozen=True)
-class Sampling:
+class Augmentation:
     """Chances for each example. Those that would contradict a picture apply only where none is shown."""
 
     no_history: float = 0.15
@@ -61,9 +58,11 @@ class Sampling:
     speed: float = 0.15
     size: float = 0.06
 
-    # Pictures are encoded at every this many frames, and the VLM sees at most this many clips.
+    # Pictures are encoded at every this many frames.
     image_stride: PositiveInt = 15
+    # The VLM sees at most so many clips, and of each the first so many of those pictures.
     vlm_clips: NonNegativeInt = 200
+    vlm_windows: PositiveInt = 1
 
     def __post_init__(self) -> None:
         if min(vars(self).values()) < 0 or self.no_history + self.one_frame > 0.95:
@@ -72,7 +71,7 @@ class Sampling:
 
 @_STRICT
 @dataclass(frozen=True)
-class WorldSampling:
+class WorldAugmentation:
     # The chance that the last stage hides an observed token.
     masking: float = 0.2
     # Chances for each example. Only a forecast goes without pictures.
@@ -108,30 +107,41 @@ class Recipe(Schedule):
     """For the motion model."""
 
     model: MotionConfig
-    sampling: Sampling = Sampling()
+    sampling: Augmentation = Augmentation()
 
     def __post_init__(self) -> None:
-        names = [stage.name for stage in self.stages]
-        if not names or names != [name for name in BUILDS_ON if name in names]:
-            raise HandcastError(f"this recipe's stages must be some of {', '.join(BUILDS_ON)}, in that order")
+        names, components = [stage.name for stage in self.stages], components_of(self.model)
+        in_order = (
+            n in components and not {n, *components[n].builds_on} & {*names[i + 1 :]} for i, n in enumerate(names)
+        )
+        if not names or not all(in_order):
+            raise HandcastError(f"this recipe's stages must be some of {', '.join(components)}, in that order")
 
     def with_stages(self, names: Sequence[str]) -> Self:
-        """Just these stages. LatentActDiff's gets as many examples as the indexer's and the flow decoder's together."""
-        known = {stage.name: stage for stage in self.stages}
+        """Just these. One that it lacks gets as many examples as its indexer and its flow decoder together."""
+        known, components = {stage.name: stage for stage in self.stages}, components_of(self.model)
         if "indexer" in known and "flow" in known:
             indexer, flow = known["indexer"], known["flow"]
             steps = indexer.steps + round(flow.steps * flow.batch / indexer.batch)
-            known.setdefault("diffusion", replace(indexer, name="diffusion", steps=steps))
+            known = {name: replace(indexer, name=name, steps=steps) for name in components} | known
         if unknown := set(names) - set(known):
             raise HandcastError(f"this recipe has no stage {min(unknown)}; choose from {', '.join(known)}")
-        return replace(self, stages=tuple(known[name] for name in BUILDS_ON if name in names))
+        return replace(self, stages=tuple(known[name] for name in components if name in names))
+
+    def as_published(self) -> Self:
+        """CoherentHand alone, at this recipe's sizes: no planner, pointer, refinement or reader of objects."""
+        paper, model = MotionConfig(), self.model
+        if model.decoder == "planner":
+            model = replace(model, basis=paper.basis, position_weight=paper.position_weight)
+        model = replace(model, decoder="flow", image_reader="pooled", limit_data=False, refine=())
+        return replace(self, model=model, stages=tuple(stage for stage in self.stages if stage.name != "objects"))
 
 
 @_STRICT
 @dataclass(frozen=True)
 class WorldRecipe(Schedule):
-    model: WorldConfig
-    sampling: WorldSampling = WorldSampling()
+    model: AnyWorldConfig
+    sampling: WorldAugmentation = WorldAugmentation()
     # The hub id or folder of a Wan pipeline, whose transformer the video DiT starts as.
     start_from: str | None = None
     gradient_checkpointing: bool = False
@@ -139,173 +149,5 @@ class WorldRecipe(Schedule):
     def __post_init__(self) -> None:
         if tuple(stage.name for stage in self.stages) != WORLD_STAGES:
             raise HandcastError(f"this recipe's stages must be {', '.join(WORLD_STAGES)}, in that order")
-
-
-_CURRENT: dict[str, Any] = {
-    "pointer": True,
-    "compress_motion": True,
-    "steer": True,
-    "flow_patch": 3,
-    "smoothing": 100.0,
-}
-_SMALL = MotionConfig(
-    image_encoder="facebook/dinov2-small",
-    image_size=168,
-    text_encoder="sentence-transformers/all-MiniLM-L6-v2",
-    vlm="HuggingFaceTB/SmolVLM-256M-Instruct",
-    vlm_size=256,
-    width=128,
-    feedforward=384,
-    levels=3,
-    codes=128,
-    context_layers=2,
-    flow_blocks=3,
-    diffusion_layers=5,
-    diffusion_steps=50,
-    **_CURRENT,
-)
-_TINY = MotionConfig(
-    image_encoder=PIXELS,
-    image_size=32,
-    text_encoder=WORDS,
-    vlm=None,
-    width=32,
-    feedforward=64,
-    levels=2,
-    codes=16,
-    flow_blocks=1,
-    diffusion_layers=2,
-    diffusion_steps=10,
-    **_CURRENT,
-)
-_WORLD_SMALL = WorldConfig(
-    released=False,
-    encoders="sentence-transformers/all-MiniLM-L6-v2",
-    size=(64, 112),
-    latent_size=(32, 56),
-    latent_channels=12,
-    patch=8,
-    layers=2,
-    hint_layers=(0, 1),
-    video=Tower(64, 2, 192),
-    action=Tower(96, 3, 256),
-    time_features=32,
-    text_length=1,
-    steps=1,
-    action_steps=1,
-    guidance=1.0,
-)
-_WORLD_TINY = replace(
-    _WORLD_SMALL,
-    encoders=WORDS,
-    size=(32, 48),
-    latent_size=(16, 24),
-    hint_layers=(0,),
-    video=Tower(24, 2, 48),
-    action=Tower(24, 2, 48),
-    painter_width=8,
-)
-_OBJECTS = Stage("objects", 800, 32, 3e-3)
-_COMPACT = WorldSampling(no_pictures=0.2, first_frame=0.4, stride=1, video_rows=4)
-RECIPES: dict[str, Recipe | WorldRecipe] = {
-    "motion-tiny": Recipe(
-        _TINY,
-        stages=tuple(Stage(name, 100, 16, 3e-3) for name in (*STAGES, "objects")),
-        validation_examples=32,
-        validate_every=50,
-    ),
-    "motion-small": Recipe(
-        _SMALL,
-        stages=(
-            Stage("codebook", 500, 48, 2e-3),
-            Stage("indexer", 5500, 64, 2e-3),
-            Stage("flow", 3000, 48, 2e-3),
-            _OBJECTS,
-        ),
-        sampling=Sampling(
-            no_history=0.08,
-            no_image=0.3,
-            first_frame=0.5,
-            head_view=0.15,
-            partner=0.1,
-            calm=0.4,
-            image_stride=30,
-            vlm_clips=100,
-        ),
-    ),
-    # The same network, in the fewer steps that one data set needs.
-    "motion-sim": Recipe(
-        _SMALL,
-        Sampling(no_history=0.08, first_frame=0.5, calm=0.3, image_stride=30, vlm_clips=30),
-        stages=(
-            Stage("codebook", 400, 48, 2e-3),
-            Stage("indexer", 3000, 64, 2e-3),
-            Stage("flow", 1800, 48, 2e-3),
-            _OBJECTS,
-        ),
-    ),
-    # Short enough to train many times over, for forecasts from one picture. The VLM sees every clip.
-    "motion-study": Recipe(
-        _SMALL,
-        Sampling(0.05, 0.8, no_image=0.1, no_text=0.1, no_point=0.5, first_frame=0.6, image_stride=30, vlm_clips=10**6),
-        stages=(
-            Stage("codebook", 500, 32, 2e-3),
-            Stage("indexer", 900, 32, 2e-3),
-            Stage("flow", 600, 32, 2e-3),
-            replace(_OBJECTS, steps=300),
-        ),
-        validation_examples=256,
-    ),
-    "motion-paper": Recipe(
-        MotionConfig(**_CURRENT),
-        stages=(*(Stage(name, 100_000, 128) for name in STAGES), Stage("objects", 10_000, 128)),
-        sampling=Sampling(vlm_clips=1_000_000),
-        validation_examples=4096,
-        validate_every=2000,
-    ),
-    "world-tiny": WorldRecipe(
-        _WORLD_TINY,
-        _COMPACT,
-        stages=tuple(Stage(name, 50, 4, 3e-3) for name in WORLD_STAGES),
-        validation_examples=4,
-        validate_every=25,
-    ),
-    "world-small": WorldRecipe(
-        _WORLD_SMALL,
-        _COMPACT,
-        stages=(
-            Stage("video", 900, 4, 3e-3, 0.01),
-            Stage("action", 900, 4, 1e-3, 0.01),
-            Stage("joint", 3000, 32, 2e-3, 0.01),
-        ),
-        validation_examples=256,
-    ),
-    "world-paper": WorldRecipe(
-        WorldConfig(),
-        start_from=WAN,
-        gradient_checkpointing=True,
-        stages=tuple(
-            Stage(name, 20_000, 16, rate, 0.01, at_once=1)
-            for name, rate in zip(WORLD_STAGES, (1e-4, 1e-4, 2e-5), strict=True)
-        ),
-        validation_examples=64,
-        validate_every=2000,
-    ),
-}
-
-
-def find_recipe(name: PathLike) -> Recipe | WorldRecipe:
-    """A recipe by name, or from a JSON file such as a run's `recipe.json`."""
-    if name in RECIPES:
-        return RECIPES[str(name)]
-    if Path(name).suffix.lower() != ".json":
-        raise HandcastError(f"there is no recipe {name}; give a JSON file or one of: {', '.join(RECIPES)}")
-    try:
-        document = json.loads(require_file(name).read_bytes())
-        first = TypeAdapter(Schedule).validate_python(document).stages[:1]
-        return TypeAdapter(WorldRecipe if first and first[0].name in WORLD_STAGES else Recipe).validate_python(document)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise HandcastError(f"{name}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise HandcastError(f"{name} is not valid JSON: {error}") from error
+        if self.start_from and not isinstance(self.model, HandWorldConfig):
+            raise HandcastError("only the architecture handworld can start from Wan; set start_from to null")

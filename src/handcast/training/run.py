@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from handcast.data import Dataset
 from handcast.data.provenance import Provenance, marks, marks_of
@@ -16,14 +14,15 @@ from handcast.data.splits import PUBLISHED, is_divided, split_by
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE, read_facts
-from handcast.models.loading import find_model
+from handcast.models.loading import fetched, find_model
 from handcast.progress import note
 from handcast.training.loop import Loop
 from handcast.training.motion import MotionTask
-from handcast.training.recipes import Recipe, WorldRecipe, find_recipe
+from handcast.training.presets import find_recipe
+from handcast.training.processes import new_accelerator
+from handcast.training.recipes import Recipe, WorldRecipe
 from handcast.training.runs import claim_run
-from handcast.training.sources import Data, Part, Source, hold_out, mixable, open_sources
-from handcast.training.state import STATE_FILE
+from handcast.training.sources import Data, EpisodeSet, Part, hold_out, mixable, open_sources
 from handcast.training.task import Task
 
 # Fine-tuning takes this share of a recipe's learning rates.
@@ -68,7 +67,7 @@ def train(
     recipe = recipe if seed is None else replace(recipe, seed=seed)
     if recipe.seed < 0:
         raise HandcastError(f"seed is {recipe.seed}; give 0 or more")
-    start = find_model(str(init or reuse))[-1] if init or reuse else None
+    start = fetched(str(init or reuse), find_model(str(init or reuse))[-1]) if init or reuse else None
     gentle = tuple(replace(stage, learning_rate=_GENTLER * stage.learning_rate) for stage in recipe.stages)
     accelerator, folder = new_accelerator(), Path(out)
     task = _task(recipe, str(accelerator.device), start, bool(reuse))
@@ -89,7 +88,7 @@ def train(
     )
     with claim, torch.random.fork_rng(devices=[]):
         accelerator.wait_for_everyone()
-        task.prepare(training, checks or training, fresh=not (folder / STATE_FILE).exists())
+        task.prepare(training, checks or training)
         learned = _provenance(training, checks, set_aside) | (
             (start and Provenance.of(read_facts(start))) or Provenance()
         )
@@ -97,22 +96,12 @@ def train(
     return folder / MODEL_FILE
 
 
-def new_accelerator() -> Accelerator:
-    # A batch without pictures or contacts, or of one task, leaves some weights unused.
-    # Processes may finish filling the cache hours apart.
-    ddp = DistributedDataParallelKwargs(find_unused_parameters=True)
-    accelerator = Accelerator(kwargs_handlers=[ddp, InitProcessGroupKwargs(timeout=timedelta(days=2))])
-    if plugin := accelerator.state.deepspeed_plugin:  # It asks for this, though the loop shares out the rows.
-        plugin.deepspeed_config["train_micro_batch_size_per_gpu"] = 1
-    return accelerator
-
-
 def _split(
-    datasets: list[Source], held_out: list[Source], name: str | None
-) -> tuple[list[Source], list[Source], list[Dataset]]:
+    datasets: list[EpisodeSet], held_out: list[EpisodeSet], name: str | None
+) -> tuple[list[EpisodeSet], list[EpisodeSet], list[Dataset]]:
     """The parts to train on, to validate on and to set aside. Even unasked, the publishers' test part is set aside."""
-    kept: list[Source] = []
-    checks: list[Source] = []
+    kept: list[EpisodeSet] = []
+    checks: list[EpisodeSet] = []
     tests: list[Dataset] = []
     for dataset in datasets:
         if not isinstance(dataset, Dataset) and name:

@@ -10,8 +10,9 @@ from pathlib import Path
 from handcast.errors import HandcastError
 from handcast.files import atomic, exclusively, require_unused
 from handcast.models.checkpoint import MODEL_FILE
-from handcast.training.recipes import Schedule, find_recipe
-from handcast.training.sources import Source
+from handcast.training.presets import find_recipe
+from handcast.training.recipes import Schedule
+from handcast.training.sources import EpisodeSet
 from handcast.training.state import STATE_FILE
 
 
@@ -19,8 +20,8 @@ from handcast.training.state import STATE_FILE
 def claim_run(
     folder: Path,
     recipe: Schedule,
-    data: Sequence[Source],
-    validation: Sequence[Source],
+    data: Sequence[EpisodeSet],
+    validation: Sequence[EpisodeSet],
     init: Path | None,
     resume: bool,
 ) -> Iterator[None]:

@@ -49,7 +49,7 @@ class Episodes(list[Episode]):
 class Corrected(Sequence[Episode]):
     """A source whose HoloAssist clips from LatentAct have their true cameras and frame rates."""
 
-    def __init__(self, source: "Source") -> None:
+    def __init__(self, source: "EpisodeSet") -> None:
         self._source = source
         self.path: PathLike = source.path
         self.lengths: np.ndarray = source.lengths
@@ -62,9 +62,9 @@ class Corrected(Sequence[Episode]):
         return corrected(episode) if is_as_published(episode := self._source[index]) else episode
 
 
-Source = Dataset | Episodes | Corrected
+EpisodeSet = Dataset | Episodes | Corrected
 # A data set, and the indices of the episodes to use from it.
-Part = tuple[Source, np.ndarray]
+Part = tuple[EpisodeSet, np.ndarray]
 
 
 def own_first(keys: list[T]) -> list[T]:
@@ -94,7 +94,7 @@ class Picker:
         return self._parts[key[0]][0][key[1]]
 
 
-def open_sources(data: Data, slimmed: Callable[[Episode], Episode]) -> list[Source]:
+def open_sources(data: Data, slimmed: Callable[[Episode], Episode]) -> list[EpisodeSet]:
     if isinstance(data, Dataset):
         return [data]
     if isinstance(data, str | os.PathLike):
@@ -109,7 +109,7 @@ def open_sources(data: Data, slimmed: Callable[[Episode], Episode]) -> list[Sour
     return [source for item in chain([first], items) for source in open_sources(item, slimmed)]
 
 
-def mixable(data: list[Source], validation: list[Source]) -> tuple[list[Source], list[Source]]:
+def mixable(data: list[EpisodeSet], validation: list[EpisodeSet]) -> tuple[list[EpisodeSet], list[EpisodeSet]]:
     """LatentAct's HoloAssist clips agree among themselves. Beside other data, their faults would be learned."""
     if {is_as_published(episode) for source in data for episode in source} != {True, False}:
         return data, validation
@@ -117,7 +117,7 @@ def mixable(data: list[Source], validation: list[Source]) -> tuple[list[Source],
     return [*map(Corrected, data)], [*map(Corrected, validation)]
 
 
-def hold_out(dataset: Source, share: float) -> tuple[Part, Part]:
+def hold_out(dataset: EpisodeSet, share: float) -> tuple[Part, Part]:
     """The episodes that show a hand, as a training and a validation part that share no recording."""
     usable, keys = [], []
     for index, episode in enumerate(dataset):

@@ -4,37 +4,37 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from handcast.data import Episode
-from handcast.models.batching import map_tensors
-from handcast.models.checkpoint import Checkpoint
-from handcast.training.recipes import Stage
 from handcast.training.sources import Part
 
 
 class Task(ABC):
-    network: nn.Module
-    # `forward`, through whatever wraps the network for several devices. The loop sets it.
+    # The loop sets these two: the network in training, and `forward` through whatever wraps that for several devices.
+    network: Any
     run: Callable[..., dict[str, Tensor]]
-    # The classes whose modules FSDP shards one by one.
-    units: tuple[str, ...] = ()
+    # The modules that FSDP shards one by one. A network without any is small enough for each process to hold.
+    units: tuple[type[nn.Module], ...] = ()
 
     @abstractmethod
     def slimmed(self, episode: Episode) -> Episode:
         """An episode whose frames are in memory, without the pixels that training will not use."""
 
     @abstractmethod
-    def prepare(self, training: Sequence[Part], held_out: Sequence[Part], fresh: bool) -> None:
-        """Fill the cache and make the network. Unless it is `fresh`, its weights are about to be restored."""
+    def prepare(self, training: Sequence[Part], held_out: Sequence[Part]) -> None:
+        """Fill the cache, and settle the network's config."""
 
     def has_data_for(self, stage: str) -> bool:
         return True
 
     @abstractmethod
     def blank(self) -> nn.Module:
-        """Another network like this one, whose weights are about to be restored."""
+        """The network, with weights that are about to be replaced. A large one's take no memory."""
+
+    @abstractmethod
+    def initial_weights(self) -> dict[str, Tensor]:
+        """Those that the first stage starts from. Only the main process asks."""
 
     @abstractmethod
     def learner(self, stage: str) -> nn.Module:
@@ -45,17 +45,13 @@ class Task(ABC):
         """These rows of the training batch for a seed. This may run in another process."""
 
     @abstractmethod
-    def forward(self, stage: str, batch: Any, generator: torch.Generator) -> dict[str, Tensor]:
+    def forward(self, stage: str, batch: Any, generator: Generator) -> dict[str, Tensor]:
         """Named losses, which are summed."""
 
     @abstractmethod
-    def validate(self, stage: Stage) -> dict[str, float]:
-        """Figures on held-out data. The lowest "loss" marks the best checkpoint."""
+    def validate(self, stage: str, rows: range, generator: Generator) -> dict[str, float]:
+        """Figures on some held-out examples. The lowest "loss" marks the best checkpoint."""
 
     @abstractmethod
-    def checkpoint(self, stage: str) -> Checkpoint:
-        """The model as it stands, trained up to and including a stage."""
-
-    def on_device(self, batch: Any) -> Any:
-        device = next(self.network.parameters()).device
-        return map_tensors(batch, lambda tensor: tensor.to(device))
+    def facts(self, stage: str) -> dict[str, Any]:
+        """For a checkpoint that is trained up to and including a stage."""

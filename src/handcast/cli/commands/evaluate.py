@@ -5,7 +5,7 @@ from typing import Literal
 from rich.console import Console
 from tyro.conf import Positional
 
-from handcast.cli.options import Decoder, Encoders, Split
+from handcast.cli.options import Encoders, NoRefine, Split
 from handcast.files import atomic_outputs, require_replaceable
 
 
@@ -18,7 +18,8 @@ def main(
     steps: tuple[int, ...] = (),
     seed: int = 0,
     include_trained: bool = False,
-    decoder: tuple[Decoder, ...] = ("flow",),
+    decoder: tuple[str, ...] = (),
+    no_refine: NoRefine = False,
     encoders: Encoders = None,
     frame_encoder: str = "facebook/dinov2-small",
     hand_encoder: str = "facebook/dinov2-small",
@@ -43,7 +44,7 @@ def main(
         steps: Steps of the sampler, in place of the model's. Several give a column each.
         seed: For the samples after the first.
         include_trained: Score even the episodes that a model was trained on.
-        decoder: Score each model with each of these decoders.
+        decoder: Score each model with each of these, in place of its own: flow, latentact, latentactdiff or planner.
         frame_encoder: For the Fréchet distance between generated and true frames.
         hand_encoder: For the similarity of the hands' regions. HandWorld's paper uses CLIP.
         frame_stride: The encoders see every this many frames.
@@ -63,7 +64,7 @@ def main(
     if out and not overwrite:
         for name in REPORT_FILES:
             require_replaceable(out / name, overwrite)
-    loaded = [forecaster(model, decoder=name, encoders=encoders) for model in models for name in decoder]
+    loaded = [forecaster(model, decoder=name, encoders=encoders) for model in models for name in decoder or [None]]
     if write_windows:
         windows = find_protocol(protocol or "history").windows(scored_part(data, split, loaded, include_trained)[0])
         print(f"{write_windows}: {len(forecasters.write_windows(write_windows, windows))} windows")
@@ -76,6 +77,7 @@ def main(
         samples=samples,
         steps=steps,
         seed=seed,
+        refine=False if no_refine else None,
         include_trained=include_trained,
         frame_encoder=frame_encoder,
         hand_encoder=hand_encoder,

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import Crop, Decoder, FieldOfView, HandLength, Networks
+from handcast.cli.options import Crop, FieldOfView, HandLength, Networks, NoRefine
 
 
 def main(
@@ -27,7 +27,8 @@ def main(
     samples: int = 1,
     steps: int | None = None,
     seed: int = 0,
-    decoder: Decoder = "flow",
+    decoder: str | None = None,
+    no_refine: NoRefine = False,
     overwrite: bool = False,
 ) -> None:
     """Forecast the hands' motion, and write motion.npz, overlay.mp4 and hands.glb.
@@ -47,7 +48,7 @@ def main(
         samples: Futures to draw. The first is the best single guess.
         steps: Steps of the flow decoder, in place of the model's.
         seed: For the samples after the first.
-        decoder: The flow decoder, or one of the two baselines.
+        decoder: In place of the model's own: flow, latentact, latentactdiff or planner.
         overwrite: Replace an earlier result. Other files in the folder stay.
     """
     from handcast.cli.inputs import input_files, open_inputs, world_point, world_surface
@@ -73,6 +74,7 @@ def main(
             samples=samples,
             steps=steps,
             seed=seed,
+            refine=False if no_refine else None,
         )
         write_forecast(draft, prediction, forecast_frames(prediction, recording, now, target))
     forecaster.notes(*forecaster.caveats(past, text))

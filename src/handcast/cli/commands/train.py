@@ -36,7 +36,7 @@ def main(
     """
     from handcast.papers import for_protocols
     from handcast.training import train
-    from handcast.training.recipes import find_recipe
+    from handcast.training.presets import find_recipe
 
     chosen = find_recipe(recipe) if protocol is None else for_protocols(find_recipe(recipe), protocol)
     print(

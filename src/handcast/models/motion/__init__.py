@@ -1,1 +1,1 @@
-"""CoherentHand: a VLM-guided codebook, an indexer and a flow decoder. docs/architecture.md maps it."""
+"""The motion model, put together from a decoder's stages: the network, its sampler, and what users call."""

@@ -1,4 +1,4 @@
-"""The network as an ONNX graph, exported from its PyTorch definition, and that graph in int8."""
+"""A sampler as an ONNX graph, exported from its PyTorch definition, and that graph in int8."""
 
 import logging
 import warnings
@@ -14,12 +14,15 @@ import numpy as np
 import onnxruntime
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from handcast.data.cache import cached
 from handcast.data.episode import Episode
-from handcast.models.batching import Track, map_tensors
-from handcast.models.motion.batches import Observation, Query
-from handcast.models.motion.network import Draws, MotionNetwork, Request, Samples
+from handcast.models.batching import Track, collate
+from handcast.models.inputs.observation import Observation
+from handcast.models.motion.sampler import Sampler, Samples
+from handcast.models.motion_base.hand_choice import UNDECIDED
+from handcast.models.motion_base.noise import Noise
 from handcast.progress import note
 
 if TYPE_CHECKING:
@@ -38,20 +41,21 @@ class QuantisedGraph:
     Exporting takes a while, so the graph is kept in the cache, under the weights and the code that made it.
     """
 
-    def __init__(self, network: MotionNetwork) -> None:
+    def __init__(self, sampler: Sampler) -> None:
         def build() -> np.ndarray:
             note("making this model's fast graph, which is done once")
-            return np.frombuffer(_quantised(exported(network)), np.uint8)
+            return np.frombuffer(_quantised(exported(sampler)), np.uint8)
 
         package = Path(__file__).parents[2]
         code = [path.read_bytes() for part in ("models", "hands") for path in sorted((package / part).rglob("*.py"))]
-        weights = (tensor.numpy() for tensor in network.state_dict().values())
-        self._graph = cached((network.config, torch.__version__, onnxruntime.__version__, code, *weights), build)
+        weights = (tensor.numpy() for tensor in sampler.state_dict().values())
+        versions = torch.__version__, onnxruntime.__version__
+        self._graph = cached((sampler.config, type(sampler.decoder), versions, code, *weights), build)
         self._sessions: dict[int, onnxruntime.InferenceSession] = {}
 
-    def __call__(self, request: Request) -> Samples:
-        arrays, threads = [tensor.numpy() for tensor in _flattened(request)], torch.get_num_threads()
-        rows = len(request.hands)
+    def __call__(self, *arguments: Any) -> Samples:
+        arrays, threads = [tensor.numpy() for tensor in _tensors(arguments)], torch.get_num_threads()
+        rows = len(arrays[0])
         # One row shares the threads, and several take one each.
         session = self._session(threads if rows == 1 else 1)
 
@@ -77,20 +81,20 @@ class QuantisedGraph:
         return self._sessions[threads]
 
 
-def exported(network: MotionNetwork) -> bytes:
-    """An ONNX model from the tensors of a one-row `Request`, named by their numbers, to those of `Samples`."""
-    config = network.config
-    observation = Observation.of([Query(Track.observed(Episode.without_hands(), 0, config.fps, config.history))])
+def exported(sampler: Sampler) -> bytes:
+    """An ONNX model from the tensors of a one-row call, named by their numbers, to those of `Samples`."""
+    config = sampler.config
+    observation = collate([Observation(Track.observed(Episode.without_hands(), 0, config.fps, config.history), {})])
     with torch.no_grad():
-        extras = network.extras(observation)
-    example = Request(observation.past, extras, torch.tensor([-1]), Draws.of(config, 1, [0], 1))
+        example = observation.past, sampler.encode(observation), torch.tensor([UNDECIDED]), Noise.of(config, 1, [0], 1)
 
     def forecast(*tensors: Tensor) -> tuple[Tensor, ...]:
         remaining = iter(tensors)
-        return tuple(network(map_tensors(example, lambda _: next(remaining)), config.steps))
+        arguments = tree_map_only(Tensor, lambda _: next(remaining), example)
+        return tuple(sampler(*arguments, sampler.default_steps, config.refine))
 
-    inputs = {str(number): tensor.clone() for number, tensor in enumerate(_flattened(example))}
-    return traced(network, forecast, inputs, Samples._fields).SerializeToString()
+    inputs = {str(number): tensor.clone() for number, tensor in enumerate(_tensors(example))}
+    return traced(sampler, forecast, inputs, Samples._fields).SerializeToString()
 
 
 def traced(
@@ -156,8 +160,8 @@ def _quantised(graph: bytes) -> bytes:
         return small.read_bytes()
 
 
-def _flattened(request: Request) -> list[Tensor]:
-    return [tensor for part in request for tensor in (part if isinstance(part, tuple) else [part])]
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if leaf is not None]
 
 
 @contextmanager

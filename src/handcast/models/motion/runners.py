@@ -1,44 +1,50 @@
-"""Ways to run the one network: as it is, as an int8 graph on a CPU, or compiled in bfloat16 on CUDA."""
+"""Ways to run a sampler: as it is, as an int8 graph on a CPU, or compiled in bfloat16 on CUDA."""
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
+from torch import nn
 
 from handcast.errors import HandcastError
-from handcast.models.motion.network import MotionNetwork, Request, Samples
+from handcast.models.coherenthand.dit import Block
+from handcast.models.motion.sampler import Sampler, Samples
 
-Runner = Callable[[Request, int], Samples]
+# Takes the arguments of `Sampler.forward`.
+Runner = Callable[..., Samples]
 # A narrower network spends little of its time in matrix products, and would not repay the wait for its graph.
 _WIDE = 256
 
 
-def runner_for(network: MotionNetwork, dtype: torch.dtype | None) -> Runner:
-    cuda = network.space.mean_state.is_cuda
-    if dtype is None:
-        dtype = torch.float32 if network.config.width < _WIDE else torch.bfloat16 if cuda else torch.int8
-    if dtype == torch.float32:
-        return network
-    if dtype == torch.bfloat16 and cuda:
-        return _compiled(network)
-    if dtype == torch.int8 and not cuda:
-        return _quantised(network)
-    raise HandcastError(f"dtype is {dtype}; give torch.float32, or torch.int8 on a CPU, or torch.bfloat16 on CUDA")
+def runner_for(sampler: Sampler, dtype: torch.dtype | None) -> Runner:
+    cuda = sampler.network.space.mean_state.is_cuda
+    fast = torch.bfloat16 if cuda else torch.int8
+    if dtype not in (None, torch.float32, fast):
+        raise HandcastError(f"dtype is {dtype}; give torch.float32, or torch.int8 on a CPU, or torch.bfloat16 on CUDA")
+    if dtype == torch.float32 or (dtype is None and sampler.config.width < _WIDE) or not sampler.decoder.traceable:
+        return sampler
+    return _compiled(sampler) if cuda else _quantised(sampler)
 
 
-def _quantised(network: MotionNetwork) -> Runner:
+def _quantised(sampler: Sampler) -> Runner:
     @cache
-    def graph() -> Callable[[Request], Samples]:
+    def graph() -> Runner:
         from handcast.models.motion.graph import QuantisedGraph
 
-        return QuantisedGraph(network)
+        return QuantisedGraph(sampler)
 
-    # The steps are unrolled in the graph, so it serves the model's own number alone.
-    return lambda request, steps: graph()(request) if steps == network.config.steps else network(request, steps)
+    def run(*arguments: Any) -> Samples:
+        # The steps and refinements are part of the graph, so it serves the model's own alone.
+        usual = arguments[-2:] == (sampler.default_steps, sampler.config.refine)
+        return graph()(*arguments[:-2]) if usual else sampler(*arguments)
+
+    return run
 
 
-def _compiled(network: MotionNetwork) -> Runner:
+def _compiled(sampler: Sampler) -> Runner:
     """Only the transformers take bfloat16: in it, a joint half a metre away could be 1 mm off."""
-    for module in (network.indexer.encoder, network.indexer.decoder, *network.flow.blocks):
-        module.forward = torch.autocast("cuda", torch.bfloat16)(module.forward)
-    return torch.compile(network, mode="reduce-overhead")
+    for module in sampler.modules():
+        if isinstance(module, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer | Block):
+            module.forward = torch.autocast("cuda", torch.bfloat16)(module.forward)  # type: ignore[method-assign]
+    return torch.compile(sampler, mode="reduce-overhead")

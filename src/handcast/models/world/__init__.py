@@ -1,1 +1,1 @@
-"""The world model: a video DiT and an action DiT, steered by one condition network (HandWorld)."""
+"""The world model as users meet it, whichever its architecture."""

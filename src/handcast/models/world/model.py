@@ -1,7 +1,8 @@
 """The world model as users meet it: episodes in, video and motion out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, get_args, overload
 
 import numpy as np
@@ -18,16 +19,15 @@ from handcast.hands.registry import hand_model
 from handcast.media.video import ArrayVideo
 from handcast.models.baselines import hold_still
 from handcast.models.batching import Track, stacked
-from handcast.models.loading import load_motion
 from handcast.models.lost_hands import hand_caveats
 from handcast.models.motion.model import MotionModel
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
-from handcast.models.world.chunks import Chunks, Setting
-from handcast.models.world.clips import crop_box, framed_intrinsics, framed_pictures
-from handcast.models.world.codecs import Pictures
-from handcast.models.world.config import STAGES
-from handcast.models.world.sampling import Solver
+from handcast.models.world.architectures import ARCHITECTURES
 from handcast.models.world.weights import Weights
+from handcast.models.world_base.clips import Pictures
+from handcast.models.world_base.config import STAGES
+from handcast.models.world_base.sampler import Request
+from handcast.models.world_base.sampling import Solver
 from handcast.progress import Notes
 
 
@@ -49,11 +49,15 @@ class Generation:
 class WorldModel:
     """Made by `handcast.load`. docs/generating.md describes the options that its methods share."""
 
-    def __init__(self, weights: Weights, name: str = "") -> None:
+    def __init__(self, weights: Weights, name: str, load_motion: Callable[[PathLike], MotionModel]) -> None:
+        """`load_motion` opens a model that is to propose the hands."""
         if missing := [stage for stage in STAGES if stage not in weights.trained]:
             raise HandcastError(f"its {missing[0]} stage is not trained yet; finish with `handcast train --resume`")
         self.weights, self.config, self.notice, self.name = weights, weights.config, weights.notice, name
-        self._chunks = Chunks(weights)
+        architecture, self._load_motion = ARCHITECTURES[self.config.architecture], load_motion
+        # umT5 would take half as much of a GPU as the networks do, for one short pass.
+        self.processor = architecture.processor(self.config, str(weights.device), text_device="cpu")
+        self.sampler = architecture.sampler(self.processor, weights.network, weights.device)
         # Tells the user of what a forecast could not use.
         self.notes = Notes()
         self.learned_from: Provenance | None = None
@@ -81,8 +85,8 @@ class WorldModel:
         text = past.text_at(len(past) - 1) or _text_of(motion) if text is None else text
         last = last_observed(past, text)
         future = _following(last, motion, self.config.fps, horizon)
-        setting = self._setting(last, len(future), 1, self.config.steps if steps is None else steps, solver, seed)
-        setting = replace(setting, guidance=_checked_guidance(self.config.guidance if guidance is None else guidance))
+        request = self._request(last, len(future), 1, self.config.steps if steps is None else steps, solver, seed)
+        request = replace(request, guidance=_checked_guidance(self.config.guidance if guidance is None else guidance))
         now = Track.of(last)
         if not isinstance(motion, Prediction):  # Where the picture's hands are unknown, they are the motion's.
             start = Track.of(motion[:1]).moved(last.T_world_camera[0] @ invert(motion.T_world_camera[0]))
@@ -90,11 +94,11 @@ class WorldModel:
                 np.where(now.valid[..., None, None], now.joints, start.joints), now.valid | start.valid, now.camera
             )
         first = self._pictures(last, 0, range(1))
-        pictures = self._filmed(first, Track.joined([now, Track.of(future)]), setting, seed)
+        pictures = self.sampler.film(first, Track.joined([now, Track.of(future)]), request)
         followed = self._prediction([Track.of(future)], last)
         if (contacts := future.contacts_for(self.config.hand_model)) is not None:
             followed = replace(followed, contacts=contacts[None].astype(np.float32))
-        return self._generation(last, pictures, 1, followed, setting)
+        return self._generation(last, pictures, 1, followed, request)
 
     def generate(
         self,
@@ -117,14 +121,14 @@ class WorldModel:
         config, last = self.config, last_observed(past, text)
         horizon = config.horizon if horizon is None else horizon
         history, pictures = self._history(past), self._pictures(past, len(past) - 1, range(1 - config.history, 1))
-        setting = self._setting(last, horizon, 1, config.action_steps if steps is None else steps, solver, seed)
-        ((future, filmed),) = self._rolled_out(pictures, history, setting, horizon, 1, seed, decode=True)
+        request = self._request(last, horizon, 1, config.action_steps if steps is None else steps, solver, seed)
+        ((future, filmed),) = self.sampler.forecast(pictures, history, request, horizon, 1, decode=True)
         motion = self._prediction([future], last, history)
         if filmed is None:
-            setting = replace(setting, steps=config.steps if steps is None else steps, guidance=config.guidance)
+            request = replace(request, steps=config.steps if steps is None else steps, guidance=config.guidance)
             whole = Track.joined([history, Track.of(motion[0])])
-            filmed = self._filmed(pictures, whole, setting, seed)[config.history :]
-        return self._generation(last, np.concatenate([pictures, filmed]), config.history, motion, setting)
+            filmed = self.sampler.film(pictures, whole, request)[config.history :]
+        return self._generation(last, np.concatenate([pictures, filmed]), config.history, motion, request)
 
     def propose(
         self,
@@ -135,7 +139,7 @@ class WorldModel:
         horizon: int | None = None,
     ) -> Prediction:
         """A motion model's hands before a still camera: without history the head's turn would be a guess."""
-        proposer = motion_model if isinstance(motion_model, MotionModel) else load_motion(motion_model)
+        proposer = motion_model if isinstance(motion_model, MotionModel) else self._load_motion(motion_model)
         proposal = proposer.predict(past, text=text, horizon=self.config.frames - 1 if horizon is None else horizon)
         still = np.broadcast_to(past.T_world_camera[-1], proposal.T_world_camera.shape).copy()
         return replace(proposal, T_world_camera=still)
@@ -164,12 +168,12 @@ class WorldModel:
             last, history, pictures = last_observed(past, sentence), self._history(past), None
             if not history.valid.any():
                 self.notes(f"no hand was observed in the last {config.history} frames, so none is forecast")
-            if past.video is not None or config.released:
+            if past.video is not None or not self.sampler.forecasts_without_pictures:
                 pictures = self._pictures(past, len(past) - 1, range(1 - config.history, 1))
-            setting = self._setting(
+            request = self._request(
                 last, horizon, samples, config.action_steps if steps is None else steps, solver, seed
             )
-            futures = self._rolled_out(pictures, history, setting, horizon, samples, seed, decode=False)
+            futures = self.sampler.forecast(pictures, history, request, horizon, samples, decode=False)
             predictions.append(self._prediction([future for future, _ in futures], last, history))
         return predictions[0] if isinstance(episode, Episode) else predictions
 
@@ -193,17 +197,9 @@ class WorldModel:
                 f"no frame follows frame {now} of {len(episode)}; give a longer video, or an earlier moment"
             )
         last, history = last_observed(episode[: now + 1], text), self._history(episode[: now + 1])
-        setting = self._setting(last, horizon, samples, config.action_steps if steps is None else steps, solver, seed)
-        tracks = [history] * samples
-        for chunk, start in enumerate(range(0, horizon, config.horizon)):
-            pictures = self._pictures(episode, now, range(start + 1 - config.history, start + 1 + config.horizon))
-            for k, track in enumerate(tracks):
-                past = track.at(slice(-config.history, None))
-                ((future, _),) = self._chunks.forecast(pictures, past, setting, [self._seed(seed, k, chunk)], False)
-                tracks[k] = Track.joined([track, future])
-        return self._prediction(
-            [track.at(slice(config.history, config.history + horizon)) for track in tracks], last, history
-        )
+        request = self._request(last, horizon, samples, config.action_steps if steps is None else steps, solver, seed)
+        tracks = self.sampler.recover(partial(self._pictures, episode, now), history, request, horizon, samples)
+        return self._prediction(tracks, last, history)
 
     def can_forecast(self, past: Episode) -> bool:
         """Whether there is enough history, with a hand in it."""
@@ -217,15 +213,15 @@ class WorldModel:
             terms.append(f"{self.name} expects renders of MANO, and is given the built-in hand's; set HANDCAST_MANO")
         return terms
 
-    def _setting(
+    def _request(
         self, last: Episode, horizon: int, samples: int, steps: int, solver: Solver | None, seed: int
-    ) -> Setting:
+    ) -> Request:
         checked_counts(horizon, samples, steps, seed)
         if solver is not None and solver not in get_args(Solver):
             raise HandcastError(f"there is no solver {solver!r}; choose from {', '.join(get_args(Solver))}")
-        self.notes(*(f"{self.name} {caveat}" for caveat in self._chunks.prompts.caveats(last.text)))
-        solver = solver or ("multistep" if self.config.released else "euler")
-        return Setting(framed_intrinsics(last, self.config), last.up, last.text, steps, solver)
+        self.notes(*(f"{self.name} {caveat}" for caveat in self.processor.caveats(last.text)))
+        solver = solver or self.sampler.default_solver
+        return Request(self.processor.intrinsics(last), last.up, last.text, steps, solver, seed)
 
     def _history(self, past: Episode) -> Track:
         config = self.config
@@ -239,46 +235,7 @@ class WorldModel:
             raise HandcastError(
                 "this needs pictures, and the input has none; give a photo, a video or an episode with one"
             )
-        return framed_pictures(video, self.config)
-
-    def _seed(self, seed: int, sample: int, chunk: int) -> int | None:
-        """As released the first clip takes the seed itself. A compact model's sample 0 takes no noise."""
-        if sample == 0 and not self.config.released:
-            return None
-        return seed if sample == chunk == 0 else int(np.random.default_rng([seed, sample, chunk]).integers(2**63))
-
-    def _rolled_out(
-        self,
-        pictures: Pictures | None,
-        history: Track,
-        setting: Setting,
-        horizon: int,
-        samples: int,
-        seed: int,
-        decode: bool,
-    ) -> list[tuple[Track, Pictures | None]]:
-        """Each chunk observes the end of the one before: its motion and, as released, its pictures."""
-        config, results = self.config, []
-        seeds = [self._seed(seed, k, 0) for k in range(samples)]
-        decode = decode or horizon > config.horizon
-        for k, (track, filmed) in enumerate(self._chunks.forecast(pictures, history, setting, seeds, decode)):
-            for chunk in range(1, -(-horizon // config.horizon)):
-                past = track.at(slice(-config.history, None))
-                shown = None if filmed is None else filmed[-config.history :]
-                ((more, later),) = self._chunks.forecast(shown, past, setting, [self._seed(seed, k, chunk)], decode)
-                track = Track.joined([track, more])
-                filmed = None if filmed is None or later is None else np.concatenate([filmed, later])
-            results.append((track.at(slice(horizon)), None if filmed is None else filmed[:horizon]))
-        return results
-
-    def _filmed(self, observed: Pictures, track: Track, setting: Setting, seed: int) -> Pictures:
-        """The observed pictures and the rest of the track's. Each chunk starts from the last picture so far."""
-        pieces, shown, start = [observed], observed, 0
-        while start + len(shown) < len(track.valid):
-            part = track.at(slice(start, start + self.config.frames))
-            pieces.append(self._chunks.film(shown, part, setting, (seed + len(pieces) - 1) % 2**64))
-            shown, start = pieces[-1][-1:], start + self.config.frames - 1
-        return np.concatenate(pieces)
+        return self.processor.framed(video)
 
     def _prediction(self, futures: list[Track], last: Episode, history: Track | None = None) -> Prediction:
         """Sampled joints are free points, so they are fitted to a hand that has the observed one's bones."""
@@ -294,10 +251,10 @@ class WorldModel:
         return Prediction(*arrays, self.config.fps, last, hand.name)
 
     def _generation(
-        self, last: Episode, pictures: Pictures, observed: int, motion: Prediction, setting: Setting
+        self, last: Episode, pictures: Pictures, observed: int, motion: Prediction, request: Request
     ) -> Generation:
-        left, top, right, bottom = crop_box(last.size or self.config.size, self.config)
-        return Generation(ArrayVideo(pictures), observed, motion, setting.intrinsics, (right - left) / (bottom - top))
+        left, top, right, bottom = self.processor.crop_box(last.size or self.config.size)
+        return Generation(ArrayVideo(pictures), observed, motion, request.intrinsics, (right - left) / (bottom - top))
 
 
 def _following(last: Episode, motion: Episode | Prediction, fps: float, horizon: int | None) -> Episode:

@@ -1,0 +1,84 @@
+"""Knock out each learned part of a model in turn. A part that is not missed does not make the forecast.
+
+python benchmarks/knockouts.py runs/motion-paper-small motion-small --data data/dexycb-val
+python benchmarks/knockouts.py world-small --data data/seed-3
+"""
+
+import argparse
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import handcast
+from handcast.evaluation.protocols import PROTOCOLS
+from handcast.evaluation.video_metrics import psnr
+from handcast.models.motion.model import MotionModel
+
+
+def random_codes(network):
+    """In place of the indexer's."""
+    config, generator = network.config, torch.Generator().manual_seed(0)
+
+    def latents(context, *_):
+        codes = torch.randint(config.codes, (len(context), config.horizon, config.levels), generator=generator)
+        return network["codebook"].quantiser.lookup(codes)
+
+    return patch.object(network["indexer"], "latents", latents)
+
+
+def silent_flow(network):
+    def no_motion(module, inputs, decoded):
+        return decoded._replace(motion=0 * decoded.motion)
+
+    return network["flow"].register_forward_hook(no_motion)
+
+
+def no_plan(network):
+    """Every plan is to stay put."""
+    return network["indexer"].paths.register_forward_hook(lambda module, inputs, knots: 0 * knots)
+
+
+def motion(model, data, protocol="history"):
+    """Rows of the report, by what is knocked out."""
+
+    def score(refine=None):
+        return handcast.evaluate(model, data, protocol, refine=refine).rows[0]
+
+    rows = {"nothing": score()} | ({"refinement": score(False)} if model.config.refine else {})
+    knockouts = {"codes": random_codes, "flow decoder": silent_flow}
+    for name, knocked_out in (knockouts | ({"plans": no_plan} if model.decoder == "planner" else {})).items():
+        with knocked_out(model.network):
+            rows[name] = score()
+    return rows
+
+
+def world(model, data):
+    """The PSNR of video that follows the true motion, by what is knocked out."""
+    windows, network = list(PROTOCOLS["film"].windows(data)), model.weights.network(filming=True)
+
+    def score():
+        videos = ((model.film(w.past, w.whole).video.pixels, model.processor.framed(w.whole.video)) for w in windows)
+        return np.mean([psnr(made[1:], true[1:]) for made, true in videos])
+
+    scores = {"nothing": score()}
+    with network.video.proj_out.register_forward_hook(lambda module, inputs, output: 0 * output):
+        return scores | {"video DiT": score()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--data", type=handcast.Dataset, required=True)
+    parser.add_argument("--protocol", default="history", help="for motion models")
+    arguments = parser.parse_args()
+    for name in arguments.models:
+        # The int8 graph would not see the knock-outs.
+        model = handcast.load(name, "cpu", dtype=torch.float32)
+        if isinstance(model, MotionModel):
+            for part, row in motion(model, arguments.data, arguments.protocol).items():
+                figures = f"{row.average_mm:.1f} mm, best of 5 {row.best_average_mm:.1f}, jerk {row.jerk_mm:.2f}"
+                print(f"{name} without {part}: {figures}, diversity {row.diversity_mm:.1f}", flush=True)
+        else:
+            for part, decibels in world(model, arguments.data).items():
+                print(f"{name} without {part}: {decibels:.2f} dB", flush=True)

@@ -1,0 +1,62 @@
+"""The interface of a decoder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from handcast.models.batching import Track
+from handcast.models.coherenthand.codebook import Codebook
+from handcast.models.coherenthand.losses import Losses, codebook_losses
+from handcast.models.inputs.base import Encoding
+from handcast.models.motion_base.config import MotionConfig
+from handcast.models.motion_base.noise import Noise
+from handcast.models.motion_base.trajectory import Poses, TrajectorySpace
+
+
+class Component(NamedTuple):
+    """A module, which the stage of its name trains."""
+
+    build: Callable[[MotionConfig], nn.Module]
+    # Takes the modules that it builds on and its own; then a batch, its target, the reader's encoding and a generator.
+    losses: Callable[..., Losses]
+    builds_on: tuple[str, ...]
+    # The stage whose `inputs` encode the observation for those losses.
+    reader: str
+
+
+CODEBOOK = Component(Codebook, codebook_losses, (), "codebook")
+
+
+class Decoder(ABC):
+    """Its components' modules become its attributes."""
+
+    # By stage, in the order of training.
+    components: ClassVar[dict[str, Component]]
+    # The stages whose `inputs` read the observation. The first one's guess of the point guides refinement.
+    readers: ClassVar[tuple[str, ...]]
+    # Whether a call can be traced to a graph, for the fast paths and for ONNX.
+    traceable: ClassVar[bool] = True
+
+    def __init__(self, config: MotionConfig, space: TrajectorySpace, modules: Mapping[str, Any]) -> None:
+        self.config, self.space = config, space
+        vars(self).update({stage: modules[stage] for stage in self.components})
+
+    @property
+    def default_steps(self) -> int | None:
+        """None if it takes no steps."""
+        return self.config.steps
+
+    @abstractmethod
+    def __call__(
+        self,
+        past: Track,
+        anchor: Poses,
+        encodings: dict[str, Encoding],
+        hands: Int[Tensor, " rows"],
+        noise: Noise,
+        steps: int,
+    ) -> tuple[Poses, Float[Tensor, "rows T 2 vertices"]]:
+        """A trajectory and its contacts for each row of the noise, in the frame of the last observed camera."""

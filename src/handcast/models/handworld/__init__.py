@@ -1,0 +1,1 @@
+"""HandWorld as its authors released it: a video DiT and an action DiT, steered by one condition network."""

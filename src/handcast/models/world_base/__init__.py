@@ -1,0 +1,1 @@
+"""What the two world models share: Wan's blocks, the condition network, clips and the sampler."""
