@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from factories import full_episode, moving_hands, seeds, write_egodex, write_latentact
+from factories import full_episode, moving_hands, seeds, write_egodex, write_holoassist, write_latentact
 from hypothesis import given, settings
 from PIL import Image
 
@@ -15,7 +15,11 @@ from handcast.data.splits import split_by
 from handcast.evaluation.intervals import intervals
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.models.baselines import hold_still
+from handcast.models.encoders import VisionLanguageEncoder
+from handcast.papers import reproduce
+from handcast.training.presets import RECIPES
 
+TINY = RECIPES["motion-tiny"]
 JOINTS = moving_hands(0, 2)
 
 
@@ -110,7 +114,41 @@ def test_two_commands_give_coherenthands_table(cli, tmp_path):
     assert (
         table.count("| handcast |") == table.count("| handcast (latentact) |") == 4 + 16 and "not comparable" in table
     )
-    assert handcast.load(tmp_path / "t" / "scene").config.horizon == 29
+    model = handcast.load(tmp_path / "t" / "scene")
+    assert (model.config.horizon, model.decoder, model.config.refine, model.config.image_reader) == (
+        29,
+        "flow",
+        (),
+        "pooled",
+    )
+
+
+def test_what_a_table_lacks_is_named_before_any_training(dataset, tmp_path):
+    guided, labels = replace(TINY, model=replace(TINY.model, vlm="a-vlm")), ("task", "object", "action", "scene")
+    labelled = [replace(episode, labels=dict.fromkeys(labels, str(n))) for n, episode in enumerate(dataset)]
+    painted = [replace(e, image_without_hands=e.video[0]) for e in labelled]
+    cases = [
+        (guided, [replace(episode, video=None) for episode in labelled], "--videos"),
+        (TINY, labelled, "a picture without hands"),
+        (TINY, [replace(e, labels=dict.fromkeys(labels[:3], e.name)) for e in painted], "scene"),
+    ]
+    for number, (recipe, episodes, message) in enumerate(cases):
+        with pytest.raises(HandcastError, match=message):
+            reproduce("coherenthand", Dataset.write(tmp_path / str(number), episodes), tmp_path / "t", recipe=recipe)
+        assert not (tmp_path / "t").exists()
+
+
+def test_with_its_videos_latentacts_data_guides_the_codebook_and_gives_every_row(cli, tmp_path, monkeypatch):
+    write_latentact(tmp_path / "downloads", files=1, clips=8, frames=32)
+    for seed in range(8):
+        write_holoassist(tmp_path / "videos", f"R{seed}-Cam", 40, video_fps=30)
+    options = "--videos", tmp_path / "videos", "--out", tmp_path / "data", "--workers", 1
+    assert cli("import", tmp_path / "downloads", *options)[0] == 0
+    monkeypatch.setattr(VisionLanguageEncoder, "__call__", lambda self, picture, text: np.ones((2, 3), np.float16))
+    monkeypatch.setattr(VisionLanguageEncoder, "key", "ones")
+    guided = replace(TINY, model=replace(TINY.model, vlm="ones"))
+    (table,) = reproduce("coherenthand", tmp_path / "data", tmp_path / "t", recipe=guided, split="scene", steps=1)
+    assert len(table.lines) == 4 * 3 and handcast.load(tmp_path / "t" / "scene").config.data.vlm_width == 3
 
 
 @pytest.mark.parametrize(("paper", "recipe", "ks"), [("egodex", "motion-tiny", 3), ("handworld", "world-tiny", 2)])

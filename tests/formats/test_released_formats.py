@@ -1,10 +1,15 @@
 """Files as each format version wrote them. They are never rewritten: every later release has to open them."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
 
 import handcast
 
@@ -52,3 +57,33 @@ def test_a_version_3_data_set_keeps_its_drops_and_links():
     (episode,) = handcast.Dataset(Path(__file__).parent / "dataset-3")
     assert episode.name == "kept" and episode.video.path.name == "moved.mp4"
     assert_allclose([picture.mean() for picture in episode.video], [12, 16, 20], atol=2)
+
+
+def test_a_run_that_was_left_unfinished_at_version_3_goes_on_from_its_weights(dataset, tmp_path):
+    source = Path(__file__).parent / "v3" / "model.safetensors"
+    with safe_open(source, "pt") as file:
+        config = json.loads(file.metadata()["handcast"])["config"] | {"seen": {}, "diffusion": False}
+    stages = [{"name": name, "steps": 2, "batch": 4} for name in ("codebook", "indexer", "flow")]
+    (recipe := tmp_path / "recipe.json").write_text(
+        json.dumps({"model": config, "stages": stages, "validation_examples": 4})
+    )
+    run = handcast.train(recipe, dataset, tmp_path / "run").parent
+    shutil.rmtree(run / "shards")
+    shutil.copy(recipe, run)
+    old = {f"network/{k}": x for k, x in load_file(source).items() if not k.startswith(("objects", "diffusion"))}
+    facts = {"kind": "training state", "shards": 0, "stage": 2, "step": 1, "best": 1e9, "version": 3}
+    save_file(old, run / "state.safetensors", {"handcast": json.dumps(facts)})
+
+    resumed, released = (handcast.load(x).network for x in (handcast.train(recipe, dataset, run, resume=True), source))
+    assert_close(resumed.indexer.state_dict(), released.indexer.state_dict(), atol=0, rtol=0)
+    assert 0 < (resumed.flow.embed_plan.weight - released.flow.embed_plan.weight).abs().max() < 1e-3
+
+
+def test_a_version_4_checkpoint_still_gives_its_forecasts():
+    folder = Path(__file__).parent
+    (episode,), saved = handcast.Dataset(folder / "v3" / "dataset"), np.load(folder / "checkpoint-4" / "joints.npz")
+    for decoder in ("flow", "latentact"):
+        model = handcast.load(folder / "checkpoint-4" / "model.safetensors", "cpu", decoder)
+        assert_allclose(
+            model.predict(episode, point=episode.point, horizon=2, samples=2).joints, saved[decoder], atol=1e-4
+        )

@@ -1,18 +1,25 @@
 import json
+import runpy
+import shutil
+import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from factories import full_episode, moving_hands, random_transform
+from factories import frame_number, full_episode, moving_hands, numbered_frames, random_transform
 from numpy.testing import assert_allclose
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import handcast
 from handcast import Dataset, Episode, HandcastError
+from handcast.files import cache_folder
 from handcast.geometry import is_rigid
+from handcast.models.batching import is_present
 from handcast.models.checkpoint import Checkpoint
+from handcast.models.encoders import TextEncoder, VisionLanguageEncoder
 from handcast.models.inputs.observation import Example
 from handcast.training import augmentation
 from handcast.training.examples import Examples
@@ -20,9 +27,11 @@ from handcast.training.features import Features
 from handcast.training.motion import MotionTask
 from handcast.training.presets import RECIPES, find_recipe
 from handcast.training.recipes import Stage
-from handcast.training.sources import hold_out
+from handcast.training.sources import Episodes, hold_out
+from handcast.training.world import WorldTask
 
 TINY = RECIPES["motion-tiny"]
+ONE_HAND = np.tile([False, True], (50, 1))
 BRIEF = replace(TINY, stages=tuple(Stage(s.name, 4, 4) for s in TINY.stages), validate_every=2, validation_examples=4)
 
 
@@ -96,9 +105,8 @@ def test_losses_are_logged(tiny_run):
 
 
 def test_a_model_learns_to_beat_holding_still_and_says_what_it_never_saw(tmp_path):
-    one_hand = np.tile([False, True], (50, 1))
-    train = Dataset.write(tmp_path / "train", (Episode(moving_hands(seed), one_hand) for seed in range(40)))
-    test = Dataset.write(tmp_path / "test", (Episode(moving_hands(seed), one_hand) for seed in range(40, 50)))
+    train = Dataset.write(tmp_path / "train", (Episode(moving_hands(seed), ONE_HAND) for seed in range(40)))
+    test = Dataset.write(tmp_path / "test", (Episode(moving_hands(seed), ONE_HAND) for seed in range(40, 50)))
     model = handcast.load(handcast.train("motion-tiny", train, tmp_path / "run", steps=150))
     learned, still, _ = handcast.evaluate(model, test).rows
     assert learned.average_mm < 0.75 * still.average_mm
@@ -152,3 +160,72 @@ def test_recipe_files_are_read_as_editors_save_them_and_slips_are_named(tiny_run
     path.write_text(json.dumps(values), encoding)
     with pytest.raises(HandcastError, match=r"model\.widht"):
         find_recipe(path)
+
+
+def test_the_training_camera_knows_nothing_of_the_future():
+    """Two takes that part after frame 12 get the same view of what came before."""
+    joints, sampling = moving_hands(0, 14), replace(TINY.sampling, head_view=0.5)
+    examples = Examples([], TINY.model, sampling, None, augment=True)
+    for seed in range(8):
+        pasts = []
+        for later in (0, 0.3):
+            episode = Episode(joints + (np.arange(14) > 12)[:, None, None, None] * later, up=[0, -1, 0])
+            example = Example.of(episode, 12, 30, TINY.model)
+            pasts.append(examples._augmented(example, episode, "", np.random.default_rng(seed)).observation.past)
+        np.testing.assert_equal(*map(tuple, pasts))
+
+
+@pytest.mark.parametrize("windows", [1, 9])
+def test_vlm_states_go_only_with_the_picture_that_they_describe(monkeypatch, windows):
+    def describe(encoder, picture, text):
+        return np.full((2, 3), 1 + frame_number(picture), np.float16)
+
+    monkeypatch.setattr(VisionLanguageEncoder, "__call__", describe)
+    monkeypatch.setattr(VisionLanguageEncoder, "key", "numbers")
+    config, episode = replace(TINY.model, vlm="numbers"), replace(full_episode(), video=numbered_frames(50))
+    parts = [hold_out(Episodes([episode], lambda episode: episode), 0)[0]]
+    sampling = replace(TINY.sampling, vlm_windows=windows, calm=0.3)
+    examples = Examples(parts, config, sampling, Features(config, 15), augment=True)
+    examples.prepare(vlm_clips=1)
+    batch, described = examples.batch((0,), range(96)), set()
+    for row in is_present(batch.vlm).nonzero()[:, 0]:
+        described.add(frame := int(batch.vlm[row, 0, 0]) - 1)
+        assert_allclose(
+            batch.future.joints[row], Example.of(episode, frame, 30, config).in_camera().future.joints, atol=1e-6
+        )
+    assert described == ({0} if windows == 1 else {0, 15, 30})
+
+
+def test_after_caching_no_encoder_is_kept_or_used_on_the_accelerator(dataset, monkeypatch):
+    """The meta device stands in for a GPU: these encoders have no weights to put on it."""
+    motion, world, parts = MotionTask(TINY, "meta"), WorldTask(RECIPES["world-tiny"], "meta"), [hold_out(dataset, 0)[0]]
+    devices, encode = [], TextEncoder.__call__
+    monkeypatch.setattr(
+        TextEncoder, "__call__", lambda self, text: devices.append(weakref.ref(self)) or encode(self, text)
+    )
+    for task, stage in ((motion, "codebook"), (world, "video")):
+        monkeypatch.setenv("HANDCAST_CACHE", str(cache_folder() / stage))
+        task.prepare(parts, parts)
+        assert devices and not any(encoder() for encoder in devices)
+        # Every entry is now a miss.
+        monkeypatch.setenv("HANDCAST_CACHE", str(cache_folder() / "empty"))
+        devices.clear()
+        task.batch(stage, (0,), range(8))
+        assert {encoder().device for encoder in devices} == {"cpu"}
+        devices.clear()
+
+
+def test_a_run_without_its_shards_says_so(dataset, tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run", ignore=shutil.ignore_patterns("shards"))
+    with pytest.raises(HandcastError, match="cannot resume"):
+        handcast.train("motion-tiny", dataset, run, steps=30, resume=True)
+
+
+def test_the_published_method_learns_and_its_codes_and_its_flow_make_the_forecast(tmp_path):
+    knockouts = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "knockouts.py"))
+    train = Dataset.write(tmp_path / "train", (Episode(moving_hands(seed), ONE_HAND) for seed in range(40)))
+    test = Dataset.write(tmp_path / "test", (Episode(moving_hands(seed), ONE_HAND) for seed in range(40, 50)))
+    model = handcast.load(handcast.train(TINY.as_published(), train, tmp_path / "run", steps=200))
+    rows = knockouts["motion"](model, test)
+    assert rows["nothing"].refine == []
+    assert 1.25 * rows["nothing"].average_mm < min(rows["codes"].average_mm, rows["flow decoder"].average_mm)

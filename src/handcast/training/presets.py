@@ -39,6 +39,8 @@ _SMALL = MotionConfig(
     diffusion_layers=5,
     diffusion_steps=50,
 )
+# Small data sets need more dropout, and more weight decay.
+_PAPER_SMALL = replace(_SMALL, context_layers=1, dropout=0.25)
 _TINY = MotionConfig(
     image_encoder=PIXELS,
     image_size=32,
@@ -103,7 +105,7 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
     ),
     # The published method, short enough to train many times over, for forecasts from one picture.
     "motion-study": Recipe(
-        replace(_SMALL, dropout=0.25),
+        _PAPER_SMALL,
         Augmentation(
             0.05, 0.8, no_image=0.1, no_text=0.1, no_point=0.5, first_frame=0.6, image_stride=30, vlm_clips=10**6
         ),
@@ -115,9 +117,9 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
         ),
         validation_examples=256,
     ),
-    # The published method at the size of motion-small. So few takes need more dropout and decay than a large data set.
+    # The published method at the size of motion-small.
     "motion-paper-small": Recipe(
-        replace(_SMALL, dropout=0.25),
+        _PAPER_SMALL,
         Augmentation(no_history=0.08, first_frame=0.5, head_view=0.15, partner=0.1, image_stride=30, vlm_clips=100),
         stages=(Stage("codebook", 700, 48, 2e-3), Stage("indexer", 2500, 64, 2e-3, 0.2), Stage("flow", 1200, 48, 2e-3)),
     ),
