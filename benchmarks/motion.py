@@ -13,7 +13,7 @@ import torch
 import handcast
 from handcast.evaluation import metrics
 from handcast.evaluation.protocols import PROTOCOLS
-from handcast.evaluation.sheets import cell
+from handcast.evaluation.tables import cell
 from handcast.hands.builtin import LIMITS
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS

@@ -18,7 +18,7 @@ import torch
 import handcast
 from handcast.data.cache import cache_key
 from handcast.evaluation.protocols import FPS, PROTOCOLS
-from handcast.evaluation.sheets import Sheet
+from handcast.evaluation.tables import TextTable
 from handcast.files import atomic
 from handcast.hands.registry import hand_model
 from handcast.models.batching import collate
@@ -171,7 +171,7 @@ def summary(seeds):
                 return "–"
             return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=len(values) > 1):.{digits}f}"
 
-        yield Sheet(
+        yield TextTable(
             [title, *columns], [[row, *(cell(row, c) for c in columns)] for row in table], f"{len(seeds)} seeds."
         )
 
@@ -208,7 +208,7 @@ def main(arguments=None):
             results.append(kept(folder / "figures.json", lambda f=folder: score(f, tests)) | timed(folder, unseen))
     if results:
         with atomic(options.out / "results.md") as draft:
-            draft.write_text("\n".join(sheet.markdown() for sheet in summary(results)), "utf-8")
+            draft.write_text("\n".join(table.markdown() for table in summary(results)), "utf-8")
         print(options.out / "results.md")
 
 

@@ -12,7 +12,7 @@ from handcast.evaluation.files import REPORT_FILES, report_files, write_report
 from handcast.evaluation.protocols import Protocol, find_protocol
 from handcast.evaluation.report import Report
 from handcast.evaluation.run import no_windows
-from handcast.evaluation.sheets import Sheet, cell, figure
+from handcast.evaluation.tables import TextTable, cell, figure
 from handcast.files import PathLike, atomic, atomic_outputs
 from handcast.models import load
 from handcast.models.baselines import BASELINES
@@ -60,7 +60,7 @@ def reproduce(
     steps: int | None = None,
     seed: int | None = None,
     **video_options: Any,
-) -> list[Sheet]:
+) -> list[TextTable]:
     """Train a run for each of a paper's splits under `out`, and write its table there. Called again, it resumes.
 
     A motion recipe gives the sizes and the schedule; the method is the published one, whatever the recipe adds.
@@ -94,12 +94,12 @@ def reproduce(
             reports[f"{name}, {protocol}"] = report = evaluate(models, dataset, protocol, split=name, **video_options)
             with atomic_outputs(run.parent / protocol, report_files(bool(report.rows)), True, REPORT_FILES) as draft:
                 write_report(draft, report)
-    sheets = [_summary(plan, reports), *(report.sheets()[-1] for report in reports.values() if report.video)]
+    tables = [_summary(plan, reports), *(report.tables()[-1] for report in reports.values() if report.video)]
     if len(splits) > 1:
-        sheets.insert(0, _by_split(reports, splits, plan.protocols))
+        tables.insert(0, _by_split(reports, splits, plan.protocols))
     with atomic(folder / (TABLE if split is None else f"{split}-{TABLE}")) as draft:
-        draft.write_text("\n".join(sheet.markdown() for sheet in sheets), "utf-8")
-    return sheets
+        draft.write_text("\n".join(table.markdown() for table in tables), "utf-8")
+    return tables
 
 
 def for_protocols(recipe: Recipe | WorldRecipe, *names: str) -> Recipe | WorldRecipe:
@@ -150,7 +150,7 @@ def _check(dataset: Dataset, splits: tuple[str, ...], protocols: list[Protocol],
             _ = ImageEncoder(name).network
 
 
-def _by_split(reports: dict[str, Report], splits: tuple[str, ...], protocols: tuple[str, ...]) -> Sheet:
+def _by_split(reports: dict[str, Report], splits: tuple[str, ...], protocols: tuple[str, ...]) -> TextTable:
     """The layout of CoherentHand's Table 1."""
     lines = []
     for protocol in sorted(protocols, key=lambda name: find_protocol(name).painted_out):
@@ -158,12 +158,12 @@ def _by_split(reports: dict[str, Report], splits: tuple[str, ...], protocols: tu
             if rows[0].name not in BASELINES:
                 figures = (f"{cell(row.mpjpe_mm)} / {cell(row.mpjpe_pa_mm)}" for row in rows)
                 lines.append([protocol.partition("-")[2], rows[0].name, *figures])
-    return Sheet(
+    return TextTable(
         ["Setting", "Model", *splits], lines, "MPJPE / MPJPE-PA in millimetres, by what the split keeps apart."
     )
 
 
-def _summary(plan: Paper, reports: dict[str, Report]) -> Sheet:
+def _summary(plan: Paper, reports: dict[str, Report]) -> TextTable:
     lines = [
         [setting, row.name, str(row.samples), *(figure(row, name, 3 if "f1" in name else 1) for name in plan.figures)]
         for setting, report in reports.items()
@@ -175,4 +175,4 @@ def _summary(plan: Paper, reports: dict[str, Report]) -> Sheet:
         f"{first.data}, {' and '.join(first.sources)} hands. Splits: {splits}. Millimetres, with 95% bootstrap "
         "intervals over episodes."
     )
-    return Sheet(["Setting", "Model", "K", *plan.figures.values()], lines, caption)
+    return TextTable(["Setting", "Model", "K", *plan.figures.values()], lines, caption)

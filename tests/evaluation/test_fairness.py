@@ -27,7 +27,7 @@ def test_guessing_an_unseen_hand_does_not_win_the_headline(tmp_path):
         10, abs=1e-3
     )
     assert (report.windows_with_observed_hands, report.windows_with_unseen_hands) == (1, 1)
-    assert "| +10.0 |" in report.sheets()[0].markdown()
+    assert "| +10.0 |" in report.tables()[0].markdown()
 
 
 def test_a_paired_interval_matches_the_t_tests():
@@ -68,7 +68,7 @@ def test_what_a_run_and_its_starting_model_trained_on_is_left_out_under_any_name
     data = Dataset.write(tmp_path / "data", [*seen, full_episode(40)])
     report = handcast.evaluate([run, "motion-sim"], data, samples=1)
     assert (report.episodes, report.overlap.left_out, report.overlap.unknown) == (1, 3, ("motion-sim",))
-    assert "3 episodes that a model was trained on are left out" in report.sheets()[0].caption
+    assert "3 episodes that a model was trained on are left out" in report.tables()[0].caption
     with pytest.raises(HandcastError, match="--include-trained"):
         handcast.evaluate(run, data.subset([0, 1]))
     assert handcast.evaluate(run, data, samples=1, include_trained=True).overlap.trained_on == 3

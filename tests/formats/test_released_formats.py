@@ -70,7 +70,7 @@ def test_a_run_that_was_left_unfinished_at_version_3_goes_on_from_its_weights(da
     run = handcast.train(recipe, dataset, tmp_path / "run").parent
     shutil.rmtree(run / "shards")
     shutil.copy(recipe, run)
-    old = {f"network/{k}": x for k, x in load_file(source).items() if not k.startswith(("objects", "diffusion"))}
+    old = {f"network/{name}": tensor for name, tensor in load_file(source).items()}
     facts = {"kind": "training state", "shards": 0, "stage": 2, "step": 1, "best": 1e9, "version": 3}
     save_file(old, run / "state.safetensors", {"handcast": json.dumps(facts)})
 

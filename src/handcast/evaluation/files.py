@@ -18,7 +18,7 @@ def report_files(plotted: bool) -> tuple[str, ...]:
 
 def write_report(folder: Path, report: Report) -> None:
     (folder / JSON).write_text(json.dumps(report.to_json(), indent=2) + "\n", "utf-8")
-    pages = [sheet.markdown() for sheet in report.sheets()]
+    pages = [table.markdown() for table in report.tables()]
     if report.rows:
         _plot(folder / PLOT, report)
         pages.append(f"![Error against horizon]({PLOT})\n")

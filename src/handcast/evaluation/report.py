@@ -7,7 +7,7 @@ from rich.table import Table
 
 from handcast.evaluation.intervals import Difference
 from handcast.evaluation.protocols import Protocol
-from handcast.evaluation.sheets import Figures, Sheet, cell
+from handcast.evaluation.tables import Figures, TextTable, cell
 from handcast.models.baselines import HOLD_STILL
 
 Intervals = dict[str, tuple[float, float]]
@@ -170,10 +170,10 @@ class Report:
         return asdict(self)
 
     def table(self) -> Table:
-        """The first of the sheets, for a terminal."""
-        return self.sheets()[0].table()
+        """The first of the tables, for a terminal."""
+        return self.tables()[0].for_terminal()
 
-    def sheets(self) -> list[Sheet]:
+    def tables(self) -> list[TextTable]:
         """The motion's figures and the video's, as far as there are any."""
         protocol = self.protocol
         caption = (
@@ -189,10 +189,12 @@ class Report:
             )
         if any(row.intervals for row in self.rows or (self.video.rows if self.video else [])):
             caption += "Brackets hold 95% bootstrap intervals over episodes; differences are paired by window. "
-        motion = Sheet.of(
+        motion = TextTable.of(
             self.rows, _MOTION, f"{caption}Millimetres. The true motion's jerk is {cell(self.true_jerk_mm)}."
         )
         video = (
-            [Sheet.of(self.video.rows, _VIDEO, caption * (not self.rows) + self.video.caption())] if self.video else []
+            [TextTable.of(self.video.rows, _VIDEO, caption * (not self.rows) + self.video.caption())]
+            if self.video
+            else []
         )
         return [motion] * bool(self.rows) + video

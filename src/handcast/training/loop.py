@@ -86,9 +86,10 @@ class Loop:
             weights = self.state.inline_weights() or None
         elif accelerator.is_main_process:
             weights = task.initial_weights() if first else dict(stream_tensors(self.folder / MODEL_FILE))
+        weights = weights and {_PREFIX + name: weights[name] for name in task.network.state_dict()}
         model, optimiser = distributed(
             _Wrapped(task, accelerator),
-            weights and {_PREFIX + name: tensor for name, tensor in weights.items()},
+            weights,
             task.units,
             lambda: _optimiser(task.learner(stage.name), stage),
             accelerator,

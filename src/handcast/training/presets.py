@@ -120,8 +120,17 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
     # The published method at the size of motion-small.
     "motion-paper-small": Recipe(
         _PAPER_SMALL,
-        Augmentation(no_history=0.08, first_frame=0.5, head_view=0.15, partner=0.1, image_stride=30, vlm_clips=100),
-        stages=(Stage("codebook", 700, 48, 2e-3), Stage("indexer", 2500, 64, 2e-3, 0.2), Stage("flow", 1200, 48, 2e-3)),
+        Augmentation(
+            no_history=0.08,
+            no_text=0.6,
+            no_point=0.75,
+            head_view=0.1,
+            partner=0.1,
+            speed=0.2,
+            image_stride=30,
+            vlm_clips=100,
+        ),
+        stages=(Stage("codebook", 700, 48, 2e-3), Stage("indexer", 3000, 64, 2e-3, 0.3), Stage("flow", 1000, 48, 2e-3)),
     ),
     "motion-paper": Recipe(
         MotionConfig(),

@@ -1,13 +1,14 @@
 """Shares a network and its batches among processes: whole under DDP, or sharded under FSDP or DeepSpeed."""
 
 import os
+import warnings
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, DistributedType, InitProcessGroupKwargs
-from accelerate.utils import patch_environment
+from accelerate.utils import broadcast, patch_environment
 from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -69,7 +70,8 @@ def distributed(
         return model, accelerator.prepare_optimizer(optimiser_for())
     if weights:
         model.load_state_dict(weights)
-    # Wrapping sends the main process's weights to the others.
+    # Wrapping sends the main process's parameters to the others, but DeepSpeed leaves the buffers out.
+    broadcast(list(model.buffers()))
     return accelerator.prepare(model, optimiser_for())
 
 
@@ -86,6 +88,8 @@ def _shard(model: nn.Module, units: tuple[type[nn.Module], ...], accelerator: Ac
     mesh = init_device_mesh(accelerator.device.type, (accelerator.num_processes,))
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(accelerator.mixed_precision)
     policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    # It warns that changing a block's output in place would lose gradients. Nothing does.
+    warnings.filterwarnings("ignore", ".*returned a view tensor")
     for module in model.modules():
         if isinstance(module, units):
             fully_shard(module, mesh=mesh, mp_policy=policy)

@@ -94,4 +94,4 @@ def main(
     if json:
         print(dumps(report.to_json(), indent=2))
     else:
-        Console().print(*(sheet.table() for sheet in report.sheets()))
+        Console().print(*(table.for_terminal() for table in report.tables()))

@@ -32,7 +32,7 @@ def main(
     """
     from handcast.papers import reproduce
 
-    sheets = reproduce(
+    tables = reproduce(
         paper,
         data,
         out,
@@ -43,5 +43,5 @@ def main(
         frame_encoder=frame_encoder,
         hand_encoder=hand_encoder,
     )
-    for sheet in sheets:
-        Console().print(sheet.table())
+    for table in tables:
+        Console().print(table.for_terminal())

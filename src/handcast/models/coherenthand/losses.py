@@ -25,7 +25,7 @@ _KEYED, _TRUE_CODES = 0.4, 0.1
 # The share of the flow decoder's examples that are pure noise, which is all that its one step ever meets.
 _PURE_NOISE = 0.4
 # Of the adaptive weights in its loss.
-_ERROR_FLOOR, _TEMPERING = 0.01, 0.75
+_ERROR_FLOOR, _TEMPERING = 0.01, 0.8
 
 
 def codebook_losses(

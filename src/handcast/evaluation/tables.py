@@ -12,22 +12,22 @@ from handcast.progress import printable
 Figures = dict[str | tuple[str, str], tuple[str, int]]
 
 
-class Sheet(NamedTuple):
+class TextTable(NamedTuple):
     heads: list[str]
     lines: list[list[str]]
     caption: str
 
     @staticmethod
-    def of(rows: Sequence[Any], figures: Figures, caption: str) -> "Sheet":
+    def of(rows: Sequence[Any], figures: Figures, caption: str) -> "TextTable":
         """A column for each model, so that it fits a narrow terminal."""
         lines = [
             [label, *(figure(row, name, digits) if isinstance(name, str) else _gap(row, *name, digits) for row in rows)]
             for name, (label, digits) in figures.items()
             if isinstance(name, str) or any(name[1] in row.differences for row in rows)
         ]
-        return Sheet(["", *(row.name for row in rows)], lines, caption)
+        return TextTable(["", *(row.name for row in rows)], lines, caption)
 
-    def table(self) -> Table:
+    def for_terminal(self) -> Table:
         columns = [Column(Text(printable(head)), justify="right", overflow="fold") for head in self.heads[1:]]
         table = Table(
             Column(self.heads[0], no_wrap=True), *columns, caption=Text(printable(self.caption)), caption_justify="left"
