@@ -29,8 +29,8 @@ def test_a_stream_of_joints_gives_what_predict_gives(tiny_model, fps):
 
 
 def test_a_picture_is_read_now_and_then(tiny_model, monkeypatch):
-    read, view = [], tiny_model.view
-    monkeypatch.setattr(tiny_model, "view", lambda *given: read.append(1) or view(*given))
+    read, view = [], tiny_model.observer.features
+    monkeypatch.setattr(tiny_model.observer, "features", lambda *given: read.append(1) or view(*given))
     live = handcast.Live(tiny_model, EPISODE.text, intrinsics=EPISODE.intrinsics)
     for frame in range(31):
         future = live.push_joints(EPISODE.joints[frame], None, EPISODE.T_world_camera[frame], EPISODE.video[frame])

@@ -37,6 +37,7 @@ def _motion(config: dict[str, Any]) -> dict[str, Any]:
     return config | {
         "decoder": "planner",
         "basis": 0,
+        "relative_history": False,
         "position_weight": 1.0,
         "image_reader": "pointer" if pointer else "patches",
         "follow_plans": steer,

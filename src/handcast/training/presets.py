@@ -21,7 +21,7 @@ from handcast.training.recipes import Augmentation, Recipe, Schedule, Stage, Wor
 def with_planner(config: MotionConfig) -> MotionConfig:
     """With all that we add to the paper."""
     ours = replace(config, decoder="planner", image_reader="pointer", limit_data=True, refine=REFINEMENTS)
-    return replace(ours, basis=0, position_weight=1.0)
+    return replace(ours, basis=0, position_weight=1.0, relative_history=False)
 
 
 _SMALL = MotionConfig(
@@ -121,16 +121,9 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
     "motion-paper-small": Recipe(
         _PAPER_SMALL,
         Augmentation(
-            no_history=0.08,
-            no_text=0.6,
-            no_point=0.75,
-            head_view=0.1,
-            partner=0.1,
-            speed=0.2,
-            image_stride=30,
-            vlm_clips=100,
+            no_history=0.08, no_text=0.6, no_point=0.75, head_view=0, partner=0, speed=0.25, size=0.08, image_stride=30
         ),
-        stages=(Stage("codebook", 700, 48, 2e-3), Stage("indexer", 3000, 64, 2e-3, 0.3), Stage("flow", 1000, 48, 2e-3)),
+        stages=(Stage("codebook", 700, 48, 2e-3), Stage("indexer", 2000, 64, 2e-3, 0.2), Stage("flow", 1000, 48, 2e-3)),
     ),
     "motion-paper": Recipe(
         MotionConfig(),

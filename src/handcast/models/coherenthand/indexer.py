@@ -34,8 +34,7 @@ _COVERING = 4
 class IndexerBase(nn.Module, ABC):
     """Encodes the inputs, and settles which hands take part. A transformer decoder then answers its queries."""
 
-    def __init__(self, config: MotionConfig, queries: int, outputs: int) -> None:
-        """Each query gets so many outputs for each level."""
+    def __init__(self, config: MotionConfig, queries: int) -> None:
         super().__init__()
         width, self.config = config.width, config
         self.inputs = InputEncoder(config)
@@ -45,7 +44,7 @@ class IndexerBase(nn.Module, ABC):
         self.embed_hands = nn.Embedding(len(HAND_CHOICES), width)
         self.queries = frame_positions(config, queries)
         self.decoder = decoder_layer(config, heads=1)
-        self.code_logits = nn.Sequential(nn.LayerNorm(width), mlp(width, width, config.levels * outputs))
+        self.code_logits = nn.Sequential(nn.LayerNorm(width), mlp(width, width, config.levels * config.codes))
 
     def context(self, past: Track, anchor: Poses, encoding: Encoding) -> Float[Tensor, "batch tokens width"]:
         return self.encoder(self.inputs(past, anchor, encoding))
@@ -62,19 +61,18 @@ class IndexerBase(nn.Module, ABC):
     ) -> Float[Tensor, "batch T width"]:
         """Those of one sample."""
 
+    def _logits(self, queries: Tensor, context: Tensor) -> Float[Tensor, "batch queries levels codes"]:
+        return self.code_logits(self.decoder(queries, context)).float().unflatten(-1, (self.config.levels, -1))
+
 
 class Indexer(IndexerBase):
-    """It has a query for every few frames, and the logits of the frames between are interpolated.
-
-    A code's logit is a product with that code's own vector, so what is learned of one holds for those near it.
-    """
+    """It has a query for every few frames, and the logits of the frames between are interpolated."""
 
     between: Float[Tensor, "T queries"]
 
     def __init__(self, config: MotionConfig) -> None:
         queries, width = max(2, config.horizon // 3), config.width
-        super().__init__(config, queries, width)
-        self.code_bias = nn.Parameter(torch.zeros(config.levels, config.codes))
+        super().__init__(config, queries)
         self.key_frame = 3 * config.horizon // 4
         self.key_logits = mlp(3 * width, config.feedforward, config.codes, config.dropout)
         self.embed_key = nn.Linear(width, width)
@@ -92,11 +90,7 @@ class Indexer(IndexerBase):
         """Logits of every code, given a key or `NO_KEY`."""
         given = self.embed_key(quantiser.vectors[0, key.clamp_min(0)]) * (key != NO_KEY)[:, None]
         summary = self.embed_summary(_summary(context, self.embed_hands(hands) + given))
-        answers = self.decoder(self.queries + summary.unflatten(-1, self.queries.shape) + given[:, None], context)
-        vectors = quantiser.vectors - quantiser.vectors.mean(1, keepdim=True)
-        vectors = vectors / vectors.square().sum(-1, keepdim=True).mean(1, keepdim=True).sqrt().clamp_min(1e-6)
-        by_level = self.code_logits(answers).chunk(len(vectors), -1)
-        logits = torch.stack([own @ level.T for own, level in zip(by_level, vectors, strict=True)], 2) + self.code_bias
+        logits = self._logits(self.queries + summary.unflatten(-1, self.queries.shape) + given[:, None], context)
         return (self.between @ logits.flatten(2)).float().unflatten(-1, logits.shape[2:])
 
     def latents(self, context: Tensor, hands: Tensor, noise: Noise, quantiser: ResidualQuantiser) -> Tensor:

@@ -43,7 +43,7 @@ _OVERLAP = 0.2
 
 class PlanningIndexer(IndexerBase):
     def __init__(self, config: MotionConfig) -> None:
-        super().__init__(config, config.horizon, config.codes)
+        super().__init__(config, config.horizon)
         width = config.width
         self.paths = mlp(2 * width, config.feedforward, (config.plans + 1) * _KNOTS * 3, config.dropout)
         self.plan_logits = mlp(width, width, config.plans)
@@ -62,7 +62,7 @@ class PlanningIndexer(IndexerBase):
 
     def codes(self, context: Tensor, hands: Tensor, plan: Plan) -> Float[Tensor, "batch T levels codes"]:
         queries = self.queries + self.embed_plan(10 * plan.flatten(-2)) + self.embed_hands(hands)[:, None]
-        return self.code_logits(self.decoder(queries, context)).float().unflatten(-1, (self.config.levels, -1))
+        return self._logits(queries, context)
 
     def choose_plan(self, context: Tensor, hands: Tensor, noise: Noise) -> Plan:
         """Sample 0 takes the best guess, the next take each alternative, likeliest first, and the rest draw."""

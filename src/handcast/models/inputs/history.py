@@ -17,7 +17,7 @@ from handcast.models.motion_base.trajectory import HAND, Poses, hands_of, palms
 class HandEncoder(nn.Module):
     def __init__(self, config: MotionConfig) -> None:
         super().__init__()
-        width, self._compress = config.width, config.compress_motion
+        width, self.config = config.width, config
         # Each frame gives the key joints' offsets and velocities, and a flag. Then the pose and the way to the point.
         features = config.history * (6 * len(KEY_JOINTS) + 1) + HAND + 4
         self.shared = nn.Sequential(mlp(features, 4 * width, 2 * width, config.dropout), nn.GELU())
@@ -28,8 +28,11 @@ class HandEncoder(nn.Module):
         pose = hands_of(anchor.state)
         offsets = (joints - pose[:, :, None, None, :3]).flatten(-2) * valid
         velocities = offsets.diff(dim=2, prepend=offsets[:, :, :1]) * (valid & valid.roll(1, 2))
+        if self.config.relative_history:
+            now = offsets[:, :, -1:]
+            offsets = torch.cat([2 * (offsets - now)[:, :, :-1] * valid[:, :, :-1], now], 2)
         motion = torch.cat([10 * offsets, 100 * velocities], -1)
-        motion = torch.asinh(3 * motion) / 2 if self._compress else motion
+        motion = torch.asinh(3 * motion) / 2 if self.config.compress_motion else motion
         frames = torch.cat([motion, valid], -1).flatten(-2)
 
         position = 5 * (pose[..., :3] - pose.new_tensor([0, 0, 0.5]))
