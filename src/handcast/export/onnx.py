@@ -70,6 +70,7 @@ def _blank_pictures(model: MotionModel) -> dict[str, ndarray]:
 def _motion_graph(model: MotionModel, pictures: dict[str, ndarray]) -> onnx.ModelProto:
     """Every input has a default that stands for its absence, so an app feeds only what it has."""
     config, sampler, noise = model.config, model.sampler, Noise.of(model.config, 1, [0], 1)
+    # Object points may have been learned later, from other data than the config describes.
     shapes = {name: (*kind.shape, config.data.width(name) or 4) for name, kind in INPUTS.items() if model.takes(name)}
     shapes |= {name: array.shape for name, array in pictures.items()}
     defaults = {

@@ -73,10 +73,12 @@ class Indexer(IndexerBase):
     def __init__(self, config: MotionConfig) -> None:
         queries, width = max(2, config.horizon // 3), config.width
         super().__init__(config, queries)
+        # Any wider, and these two would outweigh the rest of the indexer.
+        hidden = min(config.feedforward, 512)
         self.key_frame = 3 * config.horizon // 4
-        self.key_logits = mlp(3 * width, config.feedforward, config.codes, config.dropout)
+        self.key_logits = mlp(3 * width, hidden, config.codes, config.dropout)
         self.embed_key = nn.Linear(width, width)
-        self.embed_summary = mlp(3 * width, config.feedforward, queries * width, config.dropout)
+        self.embed_summary = mlp(3 * width, hidden, queries * width, config.dropout)
         between = F.interpolate(torch.eye(queries)[None], config.horizon, mode="linear", align_corners=True)[0].T
         self.register_buffer("between", between.contiguous(), persistent=False)
 
