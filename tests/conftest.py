@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -13,6 +14,11 @@ from handcast.cli import main
 
 settings.register_profile("handcast", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("handcast")
+
+
+def pytest_collection_finish():
+    """Training collects garbage after every stage, which need not go through all that was imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

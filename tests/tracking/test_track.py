@@ -1,9 +1,11 @@
 """The whole tracker, with the real networks, which are downloaded through pip."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from factories import numbered_frames, unavailable
 from PIL import Image
 
@@ -11,6 +13,7 @@ import handcast
 from handcast import HandcastError
 from handcast.files import cache_folder
 from handcast.geometry import invert, transform_points
+from handcast.hands.registry import hand_model
 from handcast.media.video import VideoFile, write_video
 from handcast.tracking import folders
 from handcast.tracking.networks import PALM, network_files
@@ -106,6 +109,9 @@ def test_forecasts_start_from_the_hands_in_a_real_video_and_a_real_photo(cli, re
     for path, options, frame in [(clip, ["--at", 0.5], 15), (tmp_path / "photo.jpg", [], 0)]:
         out = tmp_path / path.stem
         assert cli("predict", path, "unplug it", "--fov", 105, "--model", tiny_run, "--out", out, *options)[0] == 0
-        joints, valid = (values[frame] for values in handcast.track(path, fov=105).observed)
-        assert valid.any()
-        assert np.abs(np.load(out / "motion.npz")["joints"][0, 0] - joints)[valid].max() < 0.02
+        joints, valid = (values[: frame + 1][-13:] for values in handcast.track(path, fov=105).observed)
+        # It starts from the nearest pose that a hand can make, which is most of the way that it is from the tracker's.
+        shape, pose = (hand := hand_model()).fit(torch.tensor(joints), torch.tensor(valid))
+        possible = hand.joints(shape, replace(pose, fingers=hand.limited(pose.fingers))).numpy()[-1]
+        assert valid[-1].any() and np.abs(possible - joints[-1])[valid[-1]].max() < 0.02
+        assert np.abs(np.load(out / "motion.npz")["joints"][0, 0] - possible)[valid[-1]].max() < 0.004

@@ -27,12 +27,13 @@ from handcast.training.recipes import Stage
 
 # Trains each recipe without a break, and with one. Then the same under FSDP, where one run is left broken.
 RANK = """
-import json, os, sys, torch, handcast
+import gc, json, os, sys, torch, handcast
 from accelerate.state import AcceleratorState
 from safetensors.torch import save_file
 from torch.distributed.tensor import DTensor
 from handcast.training import loop, world
 
+gc.freeze()
 folder, data = sys.argv[1:]
 descend, train, rank, log = loop.Loop._descend, loop.Loop._train, os.environ["RANK"], {"built": 0, "validated": []}
 initial_weights, validate = world.WorldTask.initial_weights, world.WorldTask.validate
