@@ -192,7 +192,7 @@ def main(arguments=None):
     for option in ("--simulated", "--hot3d"):
         parser.add_argument(option, type=handcast.Dataset, nargs=2, required=True, metavar=("TRAIN", "TEST"))
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--recipe", type=find_recipe, default="motion-study")
     parser.add_argument("--train-only", action="store_true")
     options = parser.parse_args(arguments)
