@@ -13,6 +13,7 @@ from handcast.models.checkpoint import Checkpoint
 from handcast.models.coherenthand.indexer import covering_keys
 from handcast.models.coherenthand.quantiser import ResidualQuantiser, perplexity
 from handcast.models.inputs import INPUTS
+from handcast.models.inputs.history import HandEncoder
 from handcast.models.inputs.observation import Example
 from handcast.models.inputs.pictures import picture_inputs
 from handcast.models.motion.network import MotionNetwork, components_of
@@ -115,6 +116,19 @@ def test_the_baseline_decoder_heeds_the_order_of_its_codes(network):
     assert not torch.allclose(forward, backward) and not torch.allclose(forward, backward.flip(1))
 
 
+def test_the_history_of_a_lost_hand_is_relative_to_where_it_was_last_seen(network):
+    """So losing a still hand changes none of the offsets, and nothing but the flags."""
+    episode, encoder, features = full_episode(), HandEncoder(PUBLISHED), []
+    encoder.shared.register_forward_pre_hook(lambda _, given: features.append(given[0][..., : 13 * 37]))
+    still = Track.of(episode).at(np.zeros(13, int))
+    valid = still.valid & (np.arange(13) < 10)[:, None]
+    past = collate([still, Track(still.joints * valid[..., None, None], valid, still.camera)])
+    encoder(past, network.space.anchor(past), torch.zeros(2, 4))
+    seen, lost = features[0].unflatten(-1, (13, 37))
+    assert_close(lost[..., :-1], seen[..., :-1])
+    assert torch.equal(lost[..., -1].T.bool(), past.valid[1])
+
+
 def test_each_level_lowers_the_error_and_codes_come_back_to_life():
     generator, quantiser = torch.manual_seed(0), ResidualQuantiser(3, 16, 4)
     known = torch.ones(8, 30, dtype=torch.bool)
@@ -167,6 +181,8 @@ def test_unusable_models_are_named(tiny_run, tiny_model, tmp_path, monkeypatch):
     (tmp_path / "cut").write_bytes((tiny_run / "model.safetensors").read_bytes()[:-9])
     Checkpoint(good.tensors, good.facts | {"trained": ["codebook"]}).write(tmp_path / "early")
     Checkpoint({}, good.facts).write(tmp_path / "hollow")
+    others = {name: tensor for name, tensor in good.tensors.items() if not name.startswith("objects.")}
+    Checkpoint(others, good.facts).write(tmp_path / "lacking")
     with monkeypatch.context() as patch:
         patch.setattr("handcast.models.checkpoint.VERSION", 99)
         good.write(tmp_path / "newer")
@@ -174,6 +190,7 @@ def test_unusable_models_are_named(tiny_run, tiny_model, tmp_path, monkeypatch):
         (tmp_path / "cut", "cut short"),
         (tmp_path / "early", "--resume"),
         (tmp_path / "hollow", "do not fit"),
+        (tmp_path / "lacking", "do not fit"),
         (tmp_path / "newer", "upgrade handcast"),
         (tmp_path / "nowhere", "motion-small"),
         (tiny_run / "state.safetensors", "not a handcast motion model"),

@@ -29,7 +29,8 @@ class HandEncoder(nn.Module):
         offsets = (joints - pose[:, :, None, None, :3]).flatten(-2) * valid
         velocities = offsets.diff(dim=2, prepend=offsets[:, :, :1]) * (valid & valid.roll(1, 2))
         if self.config.relative_history:
-            now = offsets[:, :, -1:]
+            last_seen = (valid * torch.arange(valid.shape[2], device=valid.device)[:, None]).amax(2, keepdim=True)
+            now = offsets.gather(2, last_seen.expand_as(offsets[:, :, -1:]))
             offsets = torch.cat([2 * (offsets - now)[:, :, :-1] * valid[:, :, :-1], now], 2)
         motion = torch.cat([10 * offsets, 100 * velocities], -1)
         motion = torch.asinh(3 * motion) / 2 if self.config.compress_motion else motion

@@ -78,12 +78,14 @@ class MotionNetwork(nn.ModuleDict):
         try:
             config = TypeAdapter(MotionConfig).validate_python(facts["config"])
             stages = [stage for stage in components_of(config) if any(k.startswith(f"{stage}.") for k in tensors)]
+            if not set(facts["trained"]) <= set(stages):
+                raise KeyError("stages")
             if _least_size(config, stages) > sum(tensor.numel() for tensor in tensors.values()):
                 raise KeyError("sizes")
             with torch.random.fork_rng(devices=[]):
                 network = cls(config, stages, facts["notice"])
             network.load_state_dict(tensors)
-            network.trained = tuple(stage for stage in facts["trained"] if stage in stages)
+            network.trained = tuple(facts["trained"])
         except (ValidationError, KeyError, RuntimeError) as error:
             raise HandcastError(f"{path} has weights that do not fit its config; copy it again") from error
         return network

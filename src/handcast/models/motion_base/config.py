@@ -54,7 +54,7 @@ class MotionConfig:
     position_weight: PositiveFloat = 16.0
     # Give the observed motion on a scale that is logarithmic past a few millimetres.
     compress_motion: bool = True
-    # Give each earlier joint relative to where that joint is now, and not to the wrist.
+    # Give each earlier joint relative to where that joint was last seen, and not to the wrist.
     relative_history: bool = True
 
     width: PositiveInt = 512
