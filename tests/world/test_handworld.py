@@ -113,20 +113,36 @@ def test_the_authors_files_generate_from_pictures_in_bfloat16(vectors, wan, cli,
         handcast.load(vectors / "stage2.safetensors", encoders=wan).predict(episode[:13])
 
 
-def test_from_the_hub_only_the_stage_in_use_is_fetched(vectors, wan, tmp_path, monkeypatch):
-    fetched, config = [], handcast.load(vectors, encoders=wan).config
-    shutil.copy(vectors / "config.json", tmp_path)
+@pytest.fixture
+def hub(vectors, tmp_path, monkeypatch):
+    """The names of the files that a repository has, and of those that have been fetched from it."""
+    listed, fetched = ["stage2.safetensors", "stage3.safetensors"], []
 
     def snapshot(name, files, latest=False):
-        fetched.extend(shutil.copy(vectors / file, tmp_path) and file for file in files if (vectors / file).exists())
+        fetched.extend(shutil.copy(vectors / file, tmp_path) and file for file in files if file in listed)
         return tmp_path
 
     monkeypatch.setattr("handcast.models.loading.snapshot", snapshot)
-    monkeypatch.setattr("handcast.models.loading.files_of", lambda name: ["stage2.safetensors", "stage3.safetensors"])
-    # Until a file is here, the released sizes are assumed.
+    monkeypatch.setattr("handcast.models.loading.files_of", lambda name: listed)
+    return listed, fetched
+
+
+def test_a_hub_model_of_another_size_is_not_taken_for_the_released_one(vectors, wan, hub):
+    listed, fetched = hub
+    listed.append("config.json")
+    model = handcast.load("someone/HandWorld", "cpu", encoders=wan)
+    assert model.config == handcast.load(vectors, encoders=wan).config
+    model.predict(full_episode()[:13], steps=1)
+    assert fetched == ["config.json", "stage3.safetensors"]
+
+
+def test_from_the_hub_only_the_stage_in_use_is_fetched(vectors, wan, hub, tmp_path, monkeypatch):
+    (_, fetched), config = hub, handcast.load(vectors, encoders=wan).config
+    # The tiny files stand in for those of the released size, which need no config.json.
     monkeypatch.setattr("handcast.models.world.weights.HandWorldConfig", lambda **_: config)
     model = handcast.load("someone/HandWorld", "cpu", encoders=wan)
     assert fetched == []
+    shutil.copy(vectors / "config.json", tmp_path)
     model.predict(full_episode()[:13], steps=1)
     assert fetched == ["stage3.safetensors"]
     assert not torch.equal(*(model.weights.network(filming).action.head.weight for filming in (True, False)))

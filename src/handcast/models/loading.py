@@ -12,7 +12,7 @@ from handcast.downloads.hub import files_of, snapshot
 from handcast.errors import HandcastError, naming, parsing
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE, read_facts
-from handcast.models.handworld.authors import STAGE2, STAGE3
+from handcast.models.handworld.authors import SIZES_FILE, STAGE2, STAGE3
 from handcast.models.motion.model import MotionModel
 from handcast.models.motion.network import MotionNetwork
 
@@ -94,7 +94,7 @@ def find_model(name: str) -> list[Path]:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or path.parent.exists() or path.suffix == ".safetensors":
         raise missing
     try:
-        folder = snapshot(name, [MODEL_FILE], latest=True)
+        folder = snapshot(name, [MODEL_FILE, SIZES_FILE], latest=True)
     except HandcastError as error:
         raise HandcastError(f"{missing} ({error})") from error
     if not (files := _wanted([*files_of(name), *(file.name for file in folder.glob("*"))])):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from handcast.errors import HandcastError
@@ -12,6 +13,7 @@ from handcast.models.world_base.config import Tower
 
 # One file is for video that follows a motion, and one for forecasts.
 STAGE2, STAGE3 = "stage2.safetensors", "stage3.safetensors"
+SIZES_FILE = "config.json"
 # The size of every released attention head.
 _HEAD = 128
 
@@ -88,15 +90,20 @@ def released_config(shapes: Mapping[str, Sequence[int]], folder: Path, encoders:
         raise HandcastError(f"it is not a handcast model, nor HandWorld's, for it lacks {error}") from error
 
 
+def other_sizes(folder: Path) -> dict[int, dict]:
+    """The parts of a folder's config.json, if any, that describe a model of another width than the released one."""
+    with suppress(OSError, ValueError, AttributeError, TypeError):
+        document = json.loads((folder / SIZES_FILE).read_bytes())
+        parts = (part for part in (*document.values(), document) if isinstance(part, dict))
+        by_width = {part.get("video", {}).get("width"): part for part in parts}
+        return {width: part for width, part in by_width.items() if width not in (None, HandWorldConfig.video.width)}
+    return {}
+
+
 def _listed_sizes(folder: Path, width: int) -> dict:
-    """The part of config.json, if any, that describes a model of this width."""
-    if width == HandWorldConfig.video.width:
-        return {}
-    try:
-        document = json.loads((folder / "config.json").read_bytes())
-        return next(part for part in (document, *document.values()) if part.get("video", {}).get("width") == width)
-    except (OSError, ValueError, AttributeError, StopIteration) as error:
+    if not (listed := other_sizes(folder).get(width, {})) and width != HandWorldConfig.video.width:
         raise HandcastError(
             "it is not of the released size, so its heads are unknown; put a config.json beside it, such as "
             f'{{"video": {{"width": {width}, "heads": 4}}, "action": {{"heads": 2}}}}'
-        ) from error
+        )
+    return listed

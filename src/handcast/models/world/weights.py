@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from handcast.errors import HandcastError, naming
 from handcast.hands.registry import drawable_name
 from handcast.models.checkpoint import opened, read_facts, stream_tensors
-from handcast.models.handworld.authors import STAGE2, our_name, released_config
+from handcast.models.handworld.authors import STAGE2, other_sizes, our_name, released_config
 from handcast.models.handworld.config import WAN, HandWorldConfig
 from handcast.models.world.architectures import ARCHITECTURES
 from handcast.models.world.config import AnyWorldConfig
@@ -41,7 +41,10 @@ class Weights:
         self.config: WorldConfig = HandWorldConfig(encoders=encoders or WAN, hand_model=drawable_name("mano"))
         self.notice, self.authors = "", True
         self.trained: tuple[str, ...] = STAGES
-        if here := next((path for path in paths if path.exists()), None):
+        here = next((path for path in paths if path.exists()), None)
+        if here is None and other_sizes(paths[0].parent):  # Only the weights' shapes tell the rest of its sizes.
+            here = fetch(paths[-1])
+        if here:
             with naming(here):
                 described = self._empty(here)
             self.config, self.notice, self.trained = described.config, described.notice, described.trained
