@@ -1,6 +1,7 @@
 """Where files go, and writes that leave either the whole result or nothing."""
 
 import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -122,6 +123,11 @@ def atomic(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
             if draft.is_dir():
                 shutil.rmtree(draft)
             draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: object) -> None:
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(document, indent=2) + "\n", "utf-8")
 
 
 def _publish(draft: Path, path: Path) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from handcast.data import Dataset
-from handcast.data.splits import split_by
+from handcast.data.splits import split_for_training
 from handcast.errors import HandcastError
 from handcast.evaluation import evaluate
 from handcast.evaluation.files import REPORT_FILES, report_files, write_report
@@ -136,9 +136,7 @@ def _for_data(recipe: Recipe, dataset: Dataset, protocols: list[Protocol]) -> Re
 def _check(dataset: Dataset, splits: tuple[str, ...], protocols: list[Protocol], video_options: dict[str, Any]) -> None:
     """All that the scoring needs, before any training."""
     for split in splits:
-        train_part, _, test_part, _ = split_by(dataset, split)
-        if not train_part:
-            raise HandcastError(f"{dataset.path} has no train part in the split {split}; add more recordings")
+        test_part = split_for_training(dataset, split).test
         for protocol in protocols:
             if next(protocol.windows(test_part), None) is None:
                 raise no_windows(test_part, protocol)

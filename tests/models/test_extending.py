@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 import handcast
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.geometry import transform_points
-from handcast.models.batching import Track, collate, is_present
+from handcast.models.batching import Track, collate, is_present, masked_mean
 from handcast.models.decoders import DECODERS
 from handcast.models.decoders.base import Component, Decoder
 from handcast.models.inputs import INPUTS
@@ -21,7 +21,7 @@ from handcast.models.inputs.base import Input, VectorEncoder
 from handcast.models.inputs.encoder import InputEncoder
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.point import homogeneous
-from handcast.models.motion_base.layers import Heads, frame_positions, masked_mean
+from handcast.models.motion_base.layers import Heads, frame_positions
 
 PAST = full_episode()[:13]
 # An episode has no such field, so the camera stands in: it looks half a metre ahead.

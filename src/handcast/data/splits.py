@@ -64,6 +64,12 @@ def split_by(dataset: Dataset, name: str) -> Split:
     return Split(train, val, test, description)
 
 
+def split_for_training(dataset: Dataset, name: str) -> Split:
+    if not (split := split_by(dataset, name)).train:
+        raise HandcastError(f"{dataset.path} has no train part in the split {name}; add more recordings")
+    return split
+
+
 def _own_parts(values: list[str | None], recordings: list[str]) -> list[str | None]:
     """A value's own hash gives its part, so it stays there as the data set grows. A recording then keeps its clips of
     one part, and loses the rest."""

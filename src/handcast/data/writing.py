@@ -18,7 +18,7 @@ from handcast.data.episode import Episode
 from handcast.data.locations import link, places
 from handcast.data.records import to_record
 from handcast.errors import HandcastError
-from handcast.files import PathLike, atomic, content_digest, exclusively, require_unused
+from handcast.files import PathLike, atomic, content_digest, exclusively, require_unused, write_json
 from handcast.media.video import ArrayVideo, VideoFile, write_video
 
 _ALIGNMENT = 16
@@ -45,7 +45,7 @@ class DatasetWriter:
             empty = {"complete": False, "episodes": 0, "fingerprint": "", "bytes": dict.fromkeys(FILES, 0)}
             with atomic(self.path) as draft:
                 draft.mkdir()
-                _write_manifest(draft, {"format": FORMAT, "version": VERSION, "job": job} | empty)
+                write_json(draft / MANIFEST, {"format": FORMAT, "version": VERSION, "job": job} | empty)
         self._start()
         before, self._moved = self._manifest["job"] or {}, False
         if source and source[0] in before:
@@ -141,7 +141,7 @@ class DatasetWriter:
             os.fsync(file.fileno())
         sizes = {name: file.tell() for name, file in self._files.items()}
         self._manifest |= {"complete": complete, "episodes": len(self), "bytes": sizes}
-        _write_manifest(self.path, self._manifest)
+        write_json(self.path / MANIFEST, self._manifest)
 
     def __enter__(self) -> Self:
         return self
@@ -177,8 +177,3 @@ def store_video(episode: Episode, path: Path) -> Episode:
 
 def _is_gone(source: Path) -> bool:
     return not source.exists() or (source.is_dir() and not any(source.glob("[!.]*")))
-
-
-def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    with atomic(folder / MANIFEST) as draft:
-        draft.write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")

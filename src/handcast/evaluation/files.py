@@ -1,12 +1,12 @@
 """A report as files: JSON, Markdown, and a plot of error against horizon."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 
 from handcast.evaluation.protocols import FPS
 from handcast.evaluation.report import Report
+from handcast.files import write_json
 
 JSON, MARKDOWN, PLOT = REPORT_FILES = "report.json", "report.md", "horizon.png"
 
@@ -17,7 +17,7 @@ def report_files(plotted: bool) -> tuple[str, ...]:
 
 
 def write_report(folder: Path, report: Report) -> None:
-    (folder / JSON).write_text(json.dumps(report.to_json(), indent=2) + "\n", "utf-8")
+    write_json(folder / JSON, report.to_json())
     pages = [table.markdown() for table in report.tables()]
     if report.rows:
         _plot(folder / PLOT, report)

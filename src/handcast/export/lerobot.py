@@ -19,6 +19,7 @@ from handcast.data import Episode
 from handcast.data.finding import ROBOT_TYPE
 from handcast.errors import HandcastError
 from handcast.export.statistics import Statistics
+from handcast.files import write_json
 from handcast.geometry import invert, transform_points
 from handcast.geometry.cameras import Size
 from handcast.hands.registry import hand_model
@@ -81,12 +82,8 @@ def write_lerobot(folder: Path, episodes: Sequence[Episode]) -> None:
     finally:
         pool.shutdown(cancel_futures=True)
     _write_table(folder / "meta/tasks.parquet", _task_table(list(tasks)))
-    documents = {
-        "info": _info(len(usable), frames, len(tasks), fps, size),
-        "stats": {name: _figures(name, statistics) for name, statistics in overall.items()},
-    }
-    for name, document in documents.items():
-        (folder / f"meta/{name}.json").write_text(json.dumps(document, indent=2) + "\n", "utf-8")
+    write_json(folder / "meta/info.json", _info(len(usable), frames, len(tasks), fps, size))
+    write_json(folder / "meta/stats.json", {name: _figures(name, statistics) for name, statistics in overall.items()})
 
 
 def _is_usable(episode: Episode, index: int, fps: int, size: Size | None) -> bool:

@@ -37,7 +37,7 @@ def write_onnx(out: Path, model: Any) -> None:
     model = model if isinstance(model, MotionModel) else load_motion(model, device="cpu")
     if not model.sampler.decoder.traceable or model.device.type != "cpu":
         raise HandcastError("ONNX is exported on the CPU, and not from latentactdiff; load the model with device='cpu'")
-    config, pictures = model.config, _blank_pictures(model)
+    config, pictures = model.config, _blank_pictures(model) if model.takes("image") else {}
     note("tracing the model, which can take a minute")
     graph = _motion_graph(model, pictures)
     onnx.helper.set_model_props(
@@ -56,22 +56,19 @@ def write_onnx(out: Path, model: Any) -> None:
 
 def _blank_pictures(model: MotionModel) -> dict[str, ndarray]:
     """The arrays of an image and a goal, for their shapes."""
-    config, arrays = model.config, dict[str, ndarray]()
-    for name in ("image", "goal") if model.takes("image") else ():
-        if config.image_encoder == STORED:
-            arrays |= stored_inputs(name, np.zeros(config.data.width("image")), config)
-        else:
-            arrays |= picture_inputs(
-                name, model.observer.features(np.zeros((16, 16, 3), np.uint8)), None, (16, 16), config
-            )
-    return arrays
+    config = model.config
+    if config.image_encoder == STORED:
+        vector = np.zeros(config.data.width("image"))
+        return stored_inputs("image", vector, config) | stored_inputs("goal", vector, config)
+    given = model.observer.features(np.zeros((16, 16, 3), np.uint8)), None, (16, 16), config
+    return picture_inputs("image", *given) | picture_inputs("goal", *given)
 
 
 def _motion_graph(model: MotionModel, pictures: dict[str, ndarray]) -> onnx.ModelProto:
     """Every input has a default that stands for its absence, so an app feeds only what it has."""
     config, sampler, noise = model.config, model.sampler, Noise.of(model.config, 1, [0], 1)
-    # Object points may have been learned later, from other data than the config describes.
-    shapes = {name: (*kind.shape, config.data.width(name) or 4) for name, kind in INPUTS.items() if model.takes(name)}
+    widths = {name: 4 if kind.geometric else config.data.width(name) for name, kind in INPUTS.items()}
+    shapes = {name: (*kind.shape, widths[name]) for name, kind in INPUTS.items() if model.takes(name)}
     shapes |= {name: array.shape for name, array in pictures.items()}
     defaults = {
         "joints": torch.zeros(config.history, 2, JOINTS, 3),

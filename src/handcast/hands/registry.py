@@ -11,9 +11,13 @@ from handcast.hands.model import HandModel
 VERTEX_COUNTS = {"builtin": 714, "mano": 778}
 
 
-def hand_model(name: str = "builtin") -> HandModel:
+def check_hand_name(name: str) -> None:
     if name not in VERTEX_COUNTS:
         raise HandcastError(f"there is no hand model named {name!r}; choose from {', '.join(VERTEX_COUNTS)}")
+
+
+def hand_model(name: str = "builtin") -> HandModel:
+    check_hand_name(name)
     return _mano(os.environ.get("HANDCAST_MANO")) if name == "mano" else _builtin()
 
 

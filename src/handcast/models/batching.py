@@ -80,6 +80,12 @@ def rows_of(batch: T, rows: slice | Tensor) -> T:
     return tree_map_only(Tensor, lambda tensor: tensor[rows], batch)
 
 
+def masked_mean(values: Tensor, weights: Tensor) -> Float[Tensor, ""]:
+    """A weight of 0 masks an entry."""
+    weights = weights.expand_as(values)
+    return (values * weights).sum() / weights.sum().clamp_min(1e-8)
+
+
 def is_present(values: Float[Tensor, "batch ... width"]) -> Bool[Tensor, " batch"]:
     """Which rows have an optional array. Its first vector is never all zeros."""
     return values.reshape(values.shape[0], -1, values.shape[-1])[:, 0].abs().amax(-1) > 0

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from handcast.errors import HandcastError, check_version
 from handcast.files import atomic, require_file
-from handcast.models.migration import migrated_config, migrated_name
+from handcast.models.migration import migrated_config, renamed
 
 VERSION = 4
 MODEL_FILE = "model.safetensors"
@@ -59,7 +59,7 @@ def stream_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
     """One at a time, as views of the file in memory."""
     with opened(path) as file:
         for name in file.keys():  # noqa: SIM118
-            yield migrated_name(name), file.get_tensor(name)
+            yield renamed(name), file.get_tensor(name)
 
 
 @contextmanager

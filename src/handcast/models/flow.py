@@ -17,6 +17,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from handcast.models.batching import masked_mean
 from handcast.models.randomness import integers, normal, uniform
 
 SHORTCUT_STEPS = (1, 2, 4)
@@ -67,8 +68,7 @@ def noised(data: Tensor, t: Float[Tensor, " batch"], generator: torch.Generator)
 
 def flow_loss(predicted: Tensor, problem: FlowProblem, weights: Tensor) -> Float[Tensor, ""]:
     """The weighted mean of |predicted − true velocity|². A weight of 0 masks an entry."""
-    weights = weights.expand_as(predicted)
-    return (weights * (predicted - problem.velocity) ** 2).sum() / weights.sum().clamp_min(1e-8)
+    return masked_mean((predicted - problem.velocity) ** 2, weights)
 
 
 def tempered_loss(
@@ -81,7 +81,7 @@ def tempered_loss(
     """
     weights, squares = weights.expand_as(error), error**2
     mean = (squares.detach() * weights).sum(axes, keepdim=True) / weights.sum(axes, keepdim=True).clamp_min(1e-8)
-    return (weights * squares * (mean + floor) ** -power).sum() / weights.sum().clamp_min(1e-8)
+    return masked_mean(squares * (mean + floor) ** -power, weights)
 
 
 def data_error(clean: Tensor, problem: FlowProblem) -> Tensor:

@@ -12,8 +12,9 @@ _RENAMES = [
 ]
 
 
-def migrated_name(name: str) -> str:
-    for pattern, replacement in _RENAMES:
+def renamed(name: str, renames: list[tuple[str, str]] = _RENAMES) -> str:
+    """A tensor's name, after each pattern in turn has been replaced."""
+    for pattern, replacement in renames:
         name = re.sub(pattern, replacement, name)
     return name
 

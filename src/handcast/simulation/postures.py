@@ -72,8 +72,7 @@ class Person:
 
     def skin(self, postures: Float[ndarray, "n 2 5 4"]) -> Float[ndarray, "n 2 V 3"]:
         """By way of the joints, so that it is the skin that anyone gets who fits the episode's joints."""
-        joints = torch.from_numpy(self.joints(postures))
-        return self.model.vertices(*self.model.fit(joints, torch.ones(len(joints), 2, dtype=torch.bool))).numpy()
+        return self.model.skin(self.joints(postures), np.ones((len(postures), 2), bool))
 
     def one_skin(self, side: int, postures: Float[ndarray, "n 5 4"]) -> Float[ndarray, "n V 3"]:
         """The hands are mirror images, so one hand's postures are shared between the two."""

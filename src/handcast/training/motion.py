@@ -38,6 +38,7 @@ class MotionTask(Task):
         self.recipe, self._names, self._reuse = recipe, [stage.name for stage in recipe.stages], reuse
         self._start = None if start is None else MotionNetwork.read(start)
         self.config, self._device = self._start.config if self._start else recipe.model, device
+        self._stride = self._features().stride
         self._components = components = components_of(self.config)
         # What was built on a stage does not outlive its retraining; but the object's reader bears fine-tuning.
         self._kept = [
@@ -54,10 +55,9 @@ class MotionTask(Task):
 
     def slimmed(self, episode: Episode) -> Episode:
         assert episode.video is not None
-        stride = self._features().stride(episode)
-        return replace(
-            episode, video=ArrayVideo(np.stack(list(episode.video[::stride])), np.arange(len(episode)) // stride)
-        )
+        stride = self._stride(episode)
+        pictures = np.stack(list(episode.video[::stride]))
+        return replace(episode, video=ArrayVideo(pictures, np.arange(len(episode)) // stride))
 
     def prepare(self, training: Sequence[Part], held_out: Sequence[Part]) -> None:
         sampling, firsts = self.recipe.sampling, [data[int(indices[0])] for data, indices in training]
@@ -120,8 +120,8 @@ class MotionTask(Task):
     def validate(self, stage: str, rows: range, generator: Generator) -> dict[str, float]:
         batch = self._drawn[stage][1].batch(_VALIDATION, rows)
         figures = {name: loss.item() for name, loss in self.run(stage, batch, generator).items()}
-        # The diffusion's side losses overfit long before it has learned to denoise, so they do not pick its best.
-        figures = {"loss": figures["latents"] if stage == "diffusion" else sum(figures.values())} | figures
+        criterion = self._components[stage].criterion
+        figures = {"loss": figures[criterion] if criterion else sum(figures.values())} | figures
         if stage == "codebook":
             codes = self.network.true_codes(to_device(batch, generator.device), generator)
             figures["perplexity"] = perplexity(codes).mean().item()

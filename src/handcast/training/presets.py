@@ -12,17 +12,10 @@ from handcast.models.compact.config import CompactConfig
 from handcast.models.encoders import PIXELS, WORDS
 from handcast.models.handworld.config import WAN, HandWorldConfig
 from handcast.models.migration import migrated_config
-from handcast.models.motion_base.config import REFINEMENTS, MotionConfig
+from handcast.models.motion_base.config import MotionConfig
 from handcast.models.world_base.config import STAGES as WORLD_STAGES
 from handcast.models.world_base.config import Tower
 from handcast.training.recipes import Augmentation, Recipe, Schedule, Stage, WorldAugmentation, WorldRecipe
-
-
-def with_planner(config: MotionConfig) -> MotionConfig:
-    """With all that we add to the paper."""
-    ours = replace(config, decoder="planner", image_reader="pointer", limit_data=True, refine=REFINEMENTS)
-    return replace(ours, basis=0, position_weight=1.0, relative_history=False)
-
 
 _SMALL = MotionConfig(
     image_encoder="facebook/dinov2-small",
@@ -68,13 +61,13 @@ _OBJECTS = Stage("objects", 800, 32, 3e-3)
 _COMPACT = WorldAugmentation(no_pictures=0.2, first_frame=0.4, stride=1, video_rows=4)
 RECIPES: dict[str, Recipe | WorldRecipe] = {
     "motion-tiny": Recipe(
-        with_planner(_TINY),
+        _TINY.with_planner(),
         stages=tuple(Stage(name, 100, 16, 3e-3) for name in (*_STAGES, "objects")),
         validation_examples=32,
         validate_every=50,
     ),
     "motion-small": Recipe(
-        with_planner(_SMALL),
+        _SMALL.with_planner(),
         stages=(
             Stage("codebook", 500, 48, 2e-3),
             Stage("indexer", 5500, 64, 2e-3),
@@ -94,7 +87,7 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
     ),
     # The same network, in the fewer steps that one data set needs.
     "motion-sim": Recipe(
-        with_planner(_SMALL),
+        _SMALL.with_planner(),
         Augmentation(no_history=0.08, first_frame=0.5, calm=0.3, image_stride=30, vlm_clips=30),
         stages=(
             Stage("codebook", 400, 48, 2e-3),

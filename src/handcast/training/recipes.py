@@ -130,12 +130,8 @@ class Recipe(Schedule):
 
     def as_published(self) -> Self:
         """CoherentHand alone, at this recipe's sizes: no planner, pointer, refinement or reader of objects."""
-        model = self.model
-        if model.decoder == "planner":  # The paper's decoder needs these as they are by default.
-            names = "basis", "position_weight", "relative_history"
-            model = replace(model, **{name: getattr(MotionConfig, name) for name in names})
-        model = replace(model, decoder="flow", image_reader="pooled", limit_data=False, refine=())
-        return replace(self, model=model, stages=tuple(stage for stage in self.stages if stage.name != "objects"))
+        stages = tuple(stage for stage in self.stages if stage.name != "objects")
+        return replace(self, model=self.model.as_published(), stages=stages)
 
 
 @_STRICT

@@ -10,7 +10,7 @@ import torch
 
 from handcast.data import Dataset
 from handcast.data.provenance import Provenance, marks, marks_of
-from handcast.data.splits import PUBLISHED, is_divided, split_by
+from handcast.data.splits import PUBLISHED, is_divided, split_for_training
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE, read_facts
@@ -107,9 +107,7 @@ def _split(
         if not isinstance(dataset, Dataset) and name:
             raise HandcastError("a split needs data sets on disk; write the episodes with Dataset.write")
         if isinstance(dataset, Dataset) and (name or is_divided(dataset)):
-            dataset, val, test, description = split_by(dataset, name or "official")
-            if not dataset:
-                raise HandcastError(f"{dataset.path} has no train part in the split {name}; add more recordings")
+            dataset, val, test, description = split_for_training(dataset, name or "official")
             dataset = dataset if PUBLISHED in description else _without_copies(dataset, test)
             note(f"{dataset.path.name}: training on {len(dataset)} episodes of the split {description}")
             checks += [val] if val else []

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from handcast.errors import HandcastError
-from handcast.files import atomic, exclusively, require_unused
+from handcast.files import atomic, exclusively, require_unused, write_json
 from handcast.models.checkpoint import MODEL_FILE
 from handcast.training.presets import find_recipe
 from handcast.training.recipes import Schedule
@@ -61,5 +61,4 @@ def _digest(path: Path) -> str:
 
 def _write(folder: Path, files: dict[str, object]) -> None:
     for name, contents in files.items():
-        with atomic(folder / name) as draft:
-            draft.write_text(json.dumps(contents, indent=2) + "\n", "utf-8")
+        write_json(folder / name, contents)

@@ -50,7 +50,7 @@ class WorldExamples:
             for start in self.processor.cached_starts(self._starts(episode)):
                 window = self._window(episode, start)
                 self.rgb(key, episode, window, 1)
-                for causal in (False, True):
+                for causal in (False,) if episode.causal_joints is None else (False, True):
                     self._renders(key, episode, window, 1, causal)
         self._cached_prompt("")
         return self._cached_prompt("hands").shape[-1]

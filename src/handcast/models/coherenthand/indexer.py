@@ -21,7 +21,7 @@ from handcast.models.coherenthand.quantiser import ResidualQuantiser
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.encoder import InputEncoder
 from handcast.models.motion_base.config import MotionConfig
-from handcast.models.motion_base.hand_choice import HAND_CHOICES, decided
+from handcast.models.motion_base.hand_choice import HAND_CHOICES, HandChooser
 from handcast.models.motion_base.layers import decoder_layer, encoder_layer, frame_positions, mlp
 from handcast.models.motion_base.noise import Noise
 from handcast.models.motion_base.trajectory import Poses
@@ -31,7 +31,7 @@ NO_KEY = -1
 _COVERING = 4
 
 
-class IndexerBase(nn.Module, ABC):
+class IndexerBase(HandChooser, ABC):
     """Encodes the inputs, and settles which hands take part. A transformer decoder then answers its queries."""
 
     def __init__(self, config: MotionConfig, queries: int) -> None:
@@ -48,12 +48,6 @@ class IndexerBase(nn.Module, ABC):
 
     def context(self, past: Track, anchor: Poses, encoding: Encoding) -> Float[Tensor, "batch tokens width"]:
         return self.encoder(self.inputs(past, anchor, encoding))
-
-    def hand_logits(self, context: Tensor) -> Float[Tensor, "batch 3"]:
-        return self.which_hands(context.mean(1)).float()
-
-    def choose_hands(self, context: Tensor, hands: Int[Tensor, " batch"], noise: Noise) -> Int[Tensor, " batch"]:
-        return decided(hands, self.hand_logits(context), noise.hands)
 
     @abstractmethod
     def latents(

@@ -6,14 +6,14 @@ from torch.nn import functional as F
 
 from handcast.hands.model import HandPose
 from handcast.models import flow
-from handcast.models.batching import rows_of
+from handcast.models.batching import masked_mean, rows_of
 from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.dit import FlowDiT
 from handcast.models.coherenthand.indexer import NO_KEY, Indexer
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.observation import Example
 from handcast.models.motion_base.hand_choice import choice_of
-from handcast.models.motion_base.layers import Decoded, Heads, masked_mean
+from handcast.models.motion_base.layers import Decoded, Heads
 from handcast.models.motion_base.trajectory import CAMERA, Target, unpack
 from handcast.models.randomness import some_rows
 
@@ -56,7 +56,7 @@ def indexer_losses(
     return {
         "codes": code_loss(logits, codes, batch.future.valid),
         "key": 0.15 * masked_mean(key, batch.future.valid[:, indexer.key_frame].any(-1)),
-        "hands": 0.2 * F.cross_entropy(indexer.hand_logits(context), hands),
+        "hands": indexer.hand_loss(context, hands),
     }
 
 

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import ConfigDict, NonNegativeInt, PositiveInt, with_config
+from pydantic import NonNegativeInt, PositiveInt
 
 from handcast.errors import HandcastError
 from handcast.models.world_base.config import GROUP, ConditionMask, Tower, WorldConfig
 
 
-@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True, kw_only=True)
 class CompactConfig(WorldConfig):
     architecture: Literal["compact"] = "compact"
@@ -24,8 +23,6 @@ class CompactConfig(WorldConfig):
     video: Tower = Tower(64, 2, 192)
     action: Tower = Tower(96, 3, 256)
     time_features: PositiveInt = 32
-    # Training takes this from the encoder.
-    text_width: PositiveInt = 4096
     text_length: PositiveInt = 1
     steps: PositiveInt = 1
     action_steps: PositiveInt = 1

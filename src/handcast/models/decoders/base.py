@@ -25,9 +25,13 @@ class Component(NamedTuple):
     builds_on: tuple[str, ...]
     # The stage whose `inputs` encode the observation for those losses.
     reader: str
+    # Whether it is told the future, and so has no contact point to look for in a picture.
+    sees_future: bool = False
+    # The loss that picks its best checkpoint, if not their sum.
+    criterion: str | None = None
 
 
-CODEBOOK = Component(Codebook, codebook_losses, (), "codebook")
+CODEBOOK = Component(Codebook, codebook_losses, (), "codebook", sees_future=True)
 
 
 class Decoder(ABC):

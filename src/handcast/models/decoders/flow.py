@@ -30,7 +30,7 @@ class Flow(Decoder):
         self, past: Track, anchor: Poses, encodings: dict[str, Encoding], hands: Tensor, noise: Noise, steps: int
     ) -> tuple[Poses, Tensor]:
         context = self.indexer.context(past, anchor, encodings["indexer"])
-        hands = self.indexer.choose_hands(context, hands, noise)
+        hands = self.indexer.choose_hands(context, hands, noise.hands)
         latents, active = self.indexer.latents(context, hands, noise, self.codebook.quantiser), sides_of(hands)
         conditions = self.flow.conditions(latents, anchor.state, active)
         motion, shape, features = self.flow.integrate(noise.flow, steps, conditions, plain=noise.sample == 0)

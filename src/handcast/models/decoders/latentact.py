@@ -29,7 +29,7 @@ class LatentAct(Decoder):
         self, past: Track, anchor: Poses, encodings: dict[str, Encoding], hands: Tensor, noise: Noise, steps: int
     ) -> tuple[Poses, Tensor]:
         context = self.indexer.context(past, anchor, encodings["indexer"])
-        hands = self.indexer.choose_hands(context, hands, noise)
+        hands = self.indexer.choose_hands(context, hands, noise.hands)
         latents = self.indexer.latents(context, hands, noise, self.codebook.quantiser)
         motion, shape, features = self.codebook.decode(latents, past, anchor, encodings["codebook"])
         return self.space.decode(anchor, motion, shape, sides_of(hands)), self.codebook.heads.contacts(features)

@@ -13,9 +13,8 @@ from typing import Any, ClassVar
 import torch
 from jaxtyping import Float, Int
 from torch import Generator, Tensor, nn
-from torch.nn import functional as F
 
-from handcast.models.batching import Track
+from handcast.models.batching import Track, masked_mean
 from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.losses import Losses
 from handcast.models.decoders.base import CODEBOOK, Component, Decoder
@@ -23,8 +22,8 @@ from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.encoder import InputEncoder
 from handcast.models.inputs.observation import Example
 from handcast.models.motion_base.config import MotionConfig
-from handcast.models.motion_base.hand_choice import HAND_CHOICES, choice_of, decided, sides_of
-from handcast.models.motion_base.layers import encoder_layer, frame_positions, masked_mean, mlp, sinusoids
+from handcast.models.motion_base.hand_choice import HAND_CHOICES, HandChooser, choice_of, sides_of
+from handcast.models.motion_base.layers import encoder_layer, frame_positions, mlp, sinusoids
 from handcast.models.motion_base.noise import Noise
 from handcast.models.motion_base.trajectory import Poses, Target
 from handcast.models.randomness import integers, normal
@@ -42,7 +41,7 @@ def _new_scheduler() -> Any:
 _training_scheduler = cache(_new_scheduler)
 
 
-class LatentDiffusion(nn.Module):
+class LatentDiffusion(HandChooser):
     def __init__(self, config: MotionConfig) -> None:
         super().__init__()
         width = config.width
@@ -55,9 +54,6 @@ class LatentDiffusion(nn.Module):
         layers = [encoder_layer(config, config.heads) for _ in range(config.diffusion_layers)]
         self.encoder = nn.Sequential(*layers, nn.LayerNorm(width))
         self.clean = nn.Linear(width, width)
-
-    def hand_logits(self, context: Tensor) -> Float[Tensor, "batch 3"]:
-        return self.which_hands(context.mean(1)).float()
 
     def forward(
         self, x: Float[Tensor, "batch T width"], timestep: Tensor, context: Tensor, hands: Int[Tensor, " batch"]
@@ -98,14 +94,15 @@ def diffusion_losses(
     errors = (diffusion(x, timestep, context, hands) - latents).square()
     return {
         "latents": 4 * masked_mean(errors, batch.future.valid.any(-1, keepdim=True)),
-        "hands": 0.2 * F.cross_entropy(diffusion.hand_logits(context), hands),
+        "hands": diffusion.hand_loss(context, hands),
     }
 
 
 class LatentActDiff(Decoder):
     components: ClassVar = {
         "codebook": CODEBOOK,
-        "diffusion": Component(LatentDiffusion, diffusion_losses, ("codebook",), "diffusion"),
+        # The choice of hands overfits long before it has learned to denoise.
+        "diffusion": Component(LatentDiffusion, diffusion_losses, ("codebook",), "diffusion", criterion="latents"),
     }
     readers = "diffusion", "codebook"
     traceable = False
@@ -120,7 +117,7 @@ class LatentActDiff(Decoder):
         self, past: Track, anchor: Poses, encodings: dict[str, Encoding], hands: Tensor, noise: Noise, steps: int
     ) -> tuple[Poses, Tensor]:
         context = self.diffusion.inputs(past, anchor, encodings["diffusion"])
-        hands = decided(hands, self.diffusion.hand_logits(context), noise.hands)
+        hands = self.diffusion.choose_hands(context, hands, noise.hands)
         latents = self.diffusion.sample(context, hands, noise.seed, steps)
         motion, shape, features = self.codebook.decode(latents, past, anchor, encodings["codebook"])
         return self.space.decode(anchor, motion, shape, sides_of(hands)), self.codebook.heads.contacts(features)

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from handcast.models.batching import Track, rows_of
+from handcast.models.batching import Track, masked_mean, rows_of
 from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.dit import FlowDiT
 from handcast.models.coherenthand.indexer import IndexerBase
@@ -23,7 +23,7 @@ from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.observation import Example
 from handcast.models.motion_base.config import MotionConfig
 from handcast.models.motion_base.hand_choice import HAND_CHOICES, choice_of, sides_of
-from handcast.models.motion_base.layers import masked_mean, mlp
+from handcast.models.motion_base.layers import mlp
 from handcast.models.motion_base.noise import Noise
 from handcast.models.motion_base.trajectory import CAMERA, HAND, STATE, Poses, Target, palms
 from handcast.models.randomness import gumbel, some_rows
@@ -109,7 +109,7 @@ def planning_losses(
     predicted = indexer.codes(context[few], hands[few], _teaching_plan(plans, errors, generator)[few].detach())
     return {
         "codes": 0.1 * code_loss(predicted, codes, batch.future.valid[few]),
-        "hands": 0.2 * F.cross_entropy(indexer.hand_logits(context), hands),
+        "hands": indexer.hand_loss(context, hands),
         "best guess": 10 * errors[:, 0].mean(),
         # The best guess competes too, so the alternatives are not spent on what it covers.
         "nearest plan": 10 * (errors.amin(-1) + _RELAXATION * errors[:, 1:].mean(-1)).mean(),
@@ -157,7 +157,7 @@ class Planner(Decoder):
     ) -> tuple[Poses, Tensor]:
         indexer = self.indexer
         context = indexer.context(past, anchor, encodings["indexer"])
-        hands = indexer.choose_hands(context, hands, noise)
+        hands = indexer.choose_hands(context, hands, noise.hands)
         plan, active = indexer.choose_plan(context, hands, noise), sides_of(hands)
         latents = indexer.latents(context, hands, noise, self.codebook.quantiser, plan)
         conditions = self.flow.planned_conditions(latents, anchor.state, active, plan, context)

@@ -27,12 +27,6 @@ class RawLayout(Layout):
         rotation = np.stack([np.cross(y, z), y, z])
         return rigid(rotation, np.array([0, 1.1, 0]) - rotation @ T_world_camera[:3, 3])
 
-    def _camera(self, camera: ndarray) -> tuple[ndarray, ndarray]:
-        return camera[:, :3, :3], camera[:, :3, 3]
-
-    def _camera_back(self, rotation: ndarray, position: ndarray) -> tuple[ndarray, ndarray]:
-        return rotation, position
-
     def _hands(self, joints: ndarray, camera: ndarray) -> ndarray:
         return transform_points(invert(camera)[:, None], joints)
 

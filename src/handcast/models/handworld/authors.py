@@ -1,14 +1,15 @@
 """The authors' `stage2.safetensors` and `stage3.safetensors`: their sizes, and their names for our parameters."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from handcast.errors import HandcastError
 from handcast.hands.registry import drawable_name
 from handcast.models.handworld.config import VAE_STRIDE, HandWorldConfig
+from handcast.models.migration import renamed
 from handcast.models.world_base.config import Tower
 
 # One file is for video that follows a motion, and one for forecasts.
@@ -17,7 +18,6 @@ SIZES_FILE = "config.json"
 # The size of every released attention head.
 _HEAD = 128
 
-# Applied in turn.
 _RENAMES = [
     (r"^vac\.dual_vac_blocks\.", "condition.blocks."),
     (r"\.(video|action)_vace_(before|after)_proj", r".\1.\2_proj"),
@@ -48,10 +48,7 @@ _RENAMES = [
 ]
 
 
-def our_name(released: str) -> str:
-    for pattern, replacement in _RENAMES:
-        released = re.sub(pattern, replacement, released)
-    return released
+our_name = partial(renamed, renames=_RENAMES)
 
 
 def released_config(shapes: Mapping[str, Sequence[int]], folder: Path, encoders: str) -> HandWorldConfig:

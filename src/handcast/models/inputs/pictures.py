@@ -15,11 +15,11 @@ from torch.nn import functional as F
 
 from handcast.geometry import resize_intrinsics, unproject
 from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
-from handcast.models.batching import is_present, where_present
+from handcast.models.batching import is_present, masked_mean, where_present
 from handcast.models.inputs.base import Encoder, Encoding, Input
 from handcast.models.inputs.pointer import Pointer, Reading, direction_of, patches_from
 from handcast.models.motion_base.config import MotionConfig
-from handcast.models.motion_base.layers import masked_mean, mlp
+from handcast.models.motion_base.layers import mlp
 
 
 def picture_inputs(

@@ -56,8 +56,7 @@ class MotionNetwork(nn.ModuleDict):
         encoding = reader.get_submodule("inputs").read(batch.observation)  # type: ignore[operator]
         modules = (self[name] for name in (*component.builds_on, stage))
         losses = component.losses(*modules, batch, self._target(batch), encoding, generator)
-        # The codebook is told the future, so it has nothing to look for.
-        if stage == component.reader != "codebook":
+        if stage == component.reader and not component.sees_future:
             losses |= location_losses(batch.observation.inputs, encoding, batch.point)
         return losses
 

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, with_config
 
 from handcast.errors import HandcastError
-from handcast.hands.registry import VERTEX_COUNTS
+from handcast.hands.registry import check_hand_name
 from handcast.models.encoders import STORED
 
 Refinement = Literal["smooth", "limits", "reach", "clear"]
 REFINEMENTS: tuple[Refinement, ...] = get_args(Refinement)
+_ADDITIONS = {"decoder": "planner", "image_reader": "pointer", "limit_data": True, "refine": REFINEMENTS}
+# The paper's decoder needs these as they are by default.
+_FOR_PLANNER: dict[str, Any] = {"basis": 0, "position_weight": 1.0, "relative_history": False}
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -96,6 +99,15 @@ class MotionConfig:
     def contact_mesh(self) -> str:
         return self.data.contact_mesh or self.hand_model
 
+    def with_planner(self) -> Self:
+        """With all that we add to the paper."""
+        return replace(self, **_FOR_PLANNER | _ADDITIONS)
+
+    def as_published(self) -> Self:
+        """Without those additions."""
+        names = _ADDITIONS | (_FOR_PLANNER if self.decoder == "planner" else {})
+        return replace(self, **{name: getattr(MotionConfig, name) for name in names})
+
     def on_stored_features(self) -> Self:
         """Reading the features that came with the data. They have no patches to point at."""
         reader = "patches" if self.image_reader == "pointer" else self.image_reader
@@ -106,7 +118,4 @@ class MotionConfig:
             raise HandcastError(f"width is {self.width}; give an even multiple of heads, which is {self.heads}")
         if not 4 <= self.horizon <= 1000:
             raise HandcastError(f"horizon is {self.horizon}; give 4 to 1000 frames")
-        if self.contact_mesh not in VERTEX_COUNTS:
-            raise HandcastError(
-                f"there is no hand model named {self.contact_mesh!r}; choose from {', '.join(VERTEX_COUNTS)}"
-            )
+        check_hand_name(self.contact_mesh)

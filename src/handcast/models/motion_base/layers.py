@@ -38,11 +38,6 @@ def frame_positions(config: MotionConfig, count: int = 0) -> nn.Parameter:
     return nn.Parameter(sinusoids(torch.linspace(0, 1, count or config.horizon), config.width))
 
 
-def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
-    weights = weights.expand_as(values)
-    return (values * weights).sum() / weights.sum().clamp_min(1e-8)
-
-
 class Decoded(NamedTuple):
     """The heads' answer, normalised. Contacts stay as features until asked for: there are many vertices."""
 

@@ -38,17 +38,17 @@ class Layout(ABC):
         joints = self._hands_back(hands.reshape(-1, 2, 21, 3), camera)
         return Track(joints, valid, camera).moved(invert(self.T_own_world))
 
+    def _camera(self, camera: ndarray) -> tuple[ndarray, ndarray]:
+        return camera[:, :3, :3], camera[:, :3, 3]
+
+    def _camera_back(self, rotation: ndarray, position: ndarray) -> tuple[ndarray, ndarray]:
+        return rotation, position
+
     def _unseen(self, camera: ndarray) -> ndarray:
         return np.zeros(())
 
     @abstractmethod
     def _frame(self, T_world_camera: ndarray, up: ndarray | None) -> ndarray: ...
-
-    @abstractmethod
-    def _camera(self, camera: ndarray) -> tuple[ndarray, ndarray]: ...
-
-    @abstractmethod
-    def _camera_back(self, rotation: ndarray, position: ndarray) -> tuple[ndarray, ndarray]: ...
 
     @abstractmethod
     def _hands(self, joints: ndarray, camera: ndarray) -> ndarray: ...

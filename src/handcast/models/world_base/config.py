@@ -44,9 +44,10 @@ class Tower:
             raise HandcastError(f"width is {self.width}; give each of {self.heads} heads an even share of 6 or more")
 
 
+@_STRICT
 @dataclass(frozen=True, kw_only=True)
 class WorldConfig(ABC):
-    """Each architecture gives the defaults."""
+    """The defaults are the released model's."""
 
     architecture: str
     # The hub id or folder of the frozen encoders.
@@ -56,25 +57,27 @@ class WorldConfig(ABC):
     fps: PositiveFloat = 30.0
     frames: PositiveInt = 49
     # Height and width, of the pictures and of what the transformers see of them.
-    size: tuple[PositiveInt, PositiveInt]
-    latent_size: tuple[PositiveInt, PositiveInt]
-    latent_channels: PositiveInt
-    patch: PositiveInt
+    size: tuple[PositiveInt, PositiveInt] = (480, 832)
+    latent_size: tuple[PositiveInt, PositiveInt] = (30, 52)
+    latent_channels: PositiveInt = 48
+    patch: PositiveInt = 2
 
-    layers: PositiveInt
+    layers: PositiveInt = 30
     # The blocks to whose output a hint is added. The condition network has one block for each.
-    hint_layers: tuple[NonNegativeInt, ...]
-    video: Tower
-    action: Tower
-    time_features: PositiveInt
-    text_width: PositiveInt
-    text_length: PositiveInt
+    hint_layers: tuple[NonNegativeInt, ...] = tuple(range(0, 30, 2))
+    video: Tower = Tower(3072, 24, 14336)
+    action: Tower = Tower(1536, 12, 8960)
+    time_features: PositiveInt = 256
+    # Training takes this from the encoder.
+    text_width: PositiveInt = 4096
+    text_length: PositiveInt = 512
 
-    steps: PositiveInt
-    action_steps: PositiveInt
+    # The release takes 50 of Euler's steps. The default solver gets as near in 24.
+    steps: PositiveInt = 24
+    action_steps: PositiveInt = 24
     shift: PositiveFloat = 5.0
     # For video that follows a motion. Forecasts take none.
-    guidance: float
+    guidance: float = 5.0
 
     def __post_init__(self) -> None:
         nearest = min(1001, max(17, GROUP * round((self.frames - 1) / GROUP) + 1))
