@@ -198,15 +198,12 @@ def _publish_all(draft: Path, targets: list[Path]) -> None:
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
     """Keep other processes from writing to a folder meanwhile. The lock goes when its process does."""
-    lock = FileLock(folder / ".lock", timeout=0)
     try:
-        lock.acquire()
+        held = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise HandcastError(f"{folder} is being written by another process; wait for it") from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

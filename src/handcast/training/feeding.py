@@ -1,13 +1,12 @@
 """Draws batches in other processes while the network trains on the last."""
 
-import gc
 import shutil
 import sys
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from handcast.errors import HandcastError
 from handcast.parallel import torch_threads
@@ -16,24 +15,24 @@ T = TypeVar("T")
 _MOST_WORKERS = 8
 
 
-def free_device_memory() -> None:
-    """After a frozen encoder is let go of."""
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
 def drawn_ahead(draw: Callable[[int], T], steps: range, on_cpu: bool) -> Generator[T]:
     """`map(draw, steps)`. Meanwhile torch leaves the workers their cores, or every thread would wait for them."""
+
+    def drawn(step: Any) -> T | HandcastError:
+        try:
+            return draw(step)
+        except HandcastError as error:  # The loader would put a traceback into its message.
+            return error
+
     threads = torch.get_num_threads()
     # Workers are forked, so that they share the data, and they hand over their tensors in shared memory.
     possible = sys.platform == "linux" and shutil.disk_usage("/dev/shm").free > 2**30
     workers = min(threads // 2, 1 + threads // 8 if on_cpu else _MOST_WORKERS) if possible else 0
-    loader = DataLoader(
-        _Steps(draw),
+    loader: DataLoader = DataLoader(
+        steps,  # type: ignore[arg-type]
         batch_size=None,
-        sampler=steps,
         num_workers=workers,
-        collate_fn=lambda batch: batch,
+        collate_fn=drawn,
         multiprocessing_context="fork" if workers else None,
         generator=torch.Generator(),
     )
@@ -42,14 +41,3 @@ def drawn_ahead(draw: Callable[[int], T], steps: range, on_cpu: bool) -> Generat
             if isinstance(batch, HandcastError):
                 raise batch
             yield batch
-
-
-class _Steps(Dataset):
-    def __init__(self, draw: Callable[[int], Any]) -> None:
-        self._draw = draw
-
-    def __getitem__(self, step: int) -> Any:
-        try:
-            return self._draw(step)
-        except HandcastError as error:  # The loader would put a traceback into its message.
-            return error

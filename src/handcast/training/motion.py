@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils.memory import clear_device_cache
 from torch import Generator, Tensor, nn
 
 from handcast.data import Episode
@@ -21,7 +22,6 @@ from handcast.models.motion.network import MotionNetwork, components_of
 from handcast.progress import note
 from handcast.training.examples import Examples
 from handcast.training.features import Features
-from handcast.training.feeding import free_device_memory
 from handcast.training.recipes import Recipe
 from handcast.training.sources import Part
 from handcast.training.task import Task
@@ -79,7 +79,7 @@ class MotionTask(Task):
         # From here on they run in forked workers, which cannot use CUDA; and a VLM would fill the GPU.
         examples.features = checks.features = self._features()
         examples.config = checks.config = self.config
-        free_device_memory()
+        clear_device_cache(garbage_collection=True)
 
         self._drawn = {name: (examples, checks) for name in self._names if name != "objects"}
         if "objects" in self._names and (with_objects := examples.with_objects()):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils.memory import clear_device_cache
 from diffusers import WanTransformer3DModel
 from torch import Generator, Tensor, nn
 
@@ -24,7 +25,6 @@ from handcast.models.world_base.condition import DualBlock
 from handcast.models.world_base.config import STAGES, ConditionMask, WorldConfig
 from handcast.models.world_base.dits import DiTBlock
 from handcast.models.world_base.network import WorldNetwork
-from handcast.training.feeding import free_device_memory
 from handcast.training.recipes import WorldRecipe
 from handcast.training.sources import Part
 from handcast.training.task import Task
@@ -60,7 +60,7 @@ class WorldTask(Task):
         self.held_out.prepare()
         # From here on they run in forked workers, which cannot use CUDA; and umT5 would fill the GPU.
         self.examples.processor = self.held_out.processor = processor(self.config)
-        free_device_memory()
+        clear_device_cache(garbage_collection=True)
 
     def blank(self) -> WorldNetwork:
         network = self._architecture.network.empty(self.config)
