@@ -85,7 +85,7 @@ def released(arguments, folder):
     from handcast.models.handworld.config import HandWorldConfig
     from handcast.models.handworld.network import HandWorldNetwork
     from handcast.models.world_base.clips import Clips
-    from handcast.models.world_base.sampling import States, sample
+    from handcast.models.world_base.sampler import States, sample
 
     config = HandWorldConfig()
     network = HandWorldNetwork.empty(config).to("meta").requires_grad_(False)

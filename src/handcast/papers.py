@@ -8,9 +8,8 @@ from handcast.data import Dataset
 from handcast.data.splits import split_for_training
 from handcast.errors import HandcastError
 from handcast.evaluation import evaluate
-from handcast.evaluation.files import REPORT_FILES, report_files, write_report
 from handcast.evaluation.protocols import Protocol, find_protocol
-from handcast.evaluation.report import Report
+from handcast.evaluation.report import REPORT_FILES, Report, report_files, write_report
 from handcast.evaluation.run import no_windows
 from handcast.evaluation.tables import TextTable, cell, figure
 from handcast.files import PathLike, atomic, atomic_outputs

@@ -11,8 +11,8 @@ from handcast import HandcastError
 from handcast.models.motion import graph
 from handcast.models.motion.model import MotionModel
 from handcast.models.motion.network import MotionNetwork
-from handcast.training.feeding import drawn_ahead
 from handcast.training.presets import RECIPES
+from handcast.training.processes import drawn_ahead
 
 # Pictures and sentences are read before the graph, in float32, whose rounding does depend on the batch.
 PASTS = [replace(full_episode(seed)[:13], video=None, text="") for seed in range(3)]

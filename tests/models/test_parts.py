@@ -13,7 +13,7 @@ from handcast.models.checkpoint import Checkpoint
 from handcast.models.coherenthand.indexer import covering_keys
 from handcast.models.coherenthand.quantiser import ResidualQuantiser, perplexity
 from handcast.models.inputs import INPUTS
-from handcast.models.inputs.history import HandEncoder
+from handcast.models.inputs.encoder import HandEncoder
 from handcast.models.inputs.observation import Example
 from handcast.models.inputs.pictures import picture_inputs
 from handcast.models.motion.network import MotionNetwork, components_of

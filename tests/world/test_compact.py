@@ -22,7 +22,7 @@ from handcast.models.handworld.network import HandWorldNetwork
 from handcast.models.world_base.clips import Clips
 from handcast.models.world_base.config import ConditionMask, Tower
 from handcast.models.world_base.dits import VideoDiT
-from handcast.models.world_base.sampling import States, sample, seeded_noise
+from handcast.models.world_base.sampler import States, sample, seeded_noise
 from handcast.training.loop import Loop
 from handcast.training.presets import RECIPES
 from handcast.training.sources import Episodes, hold_out

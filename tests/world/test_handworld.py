@@ -22,16 +22,15 @@ from handcast.hands.skeleton import bone_lengths
 from handcast.hands.template import template
 from handcast.models import flow
 from handcast.models.batching import Track
-from handcast.models.compact.actions import RelativeLayout
-from handcast.models.handworld.actions import RawLayout, RestingLayout
+from handcast.models.compact.processor import RelativeLayout
 from handcast.models.handworld.authors import our_name, released_config
 from handcast.models.handworld.config import HandWorldConfig
 from handcast.models.handworld.network import HandWorldNetwork
-from handcast.models.handworld.processor import HandWorldProcessor
+from handcast.models.handworld.processor import HandWorldProcessor, RawLayout, RestingLayout
 from handcast.models.handworld.sampler import HandWorldSampler
 from handcast.models.world_base.clips import Clips
 from handcast.models.world_base.dits import embed_patches
-from handcast.models.world_base.sampling import States, sample
+from handcast.models.world_base.sampler import States, sample
 from handcast.training.presets import RECIPES
 
 

@@ -15,8 +15,7 @@ import numpy as np
 
 from handcast.data.dataset import FILES, FORMAT, INDEX, INDEX_ROW, MANIFEST, VERSION, Dataset, is_dataset, read_manifest
 from handcast.data.episode import Episode
-from handcast.data.locations import link, places
-from handcast.data.records import to_record
+from handcast.data.records import link, places, to_record
 from handcast.errors import HandcastError
 from handcast.files import PathLike, atomic, content_digest, exclusively, require_unused, write_json
 from handcast.media.video import ArrayVideo, VideoFile, write_video

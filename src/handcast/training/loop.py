@@ -23,10 +23,9 @@ from handcast.errors import HandcastError
 from handcast.models.batching import to_device
 from handcast.models.checkpoint import MODEL_FILE, Checkpoint, stream_tensors
 from handcast.progress import note, progress_bar
-from handcast.training.feeding import drawn_ahead
-from handcast.training.processes import distributed, micro_batches, whole_weights
+from handcast.training.processes import distributed, drawn_ahead, micro_batches, whole_weights
 from handcast.training.recipes import Schedule, Stage
-from handcast.training.state import Position, State
+from handcast.training.runs import Position, State
 from handcast.training.task import Task
 
 _SECONDS_BETWEEN_SAVES = 60

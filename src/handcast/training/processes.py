@@ -1,10 +1,12 @@
-"""Shares a network and its batches among processes: whole under DDP, or sharded under FSDP or DeepSpeed."""
+"""Shares a network and its batches among processes, by DDP, FSDP or DeepSpeed; and draws those batches in others."""
 
 import os
+import shutil
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, DistributedType, InitProcessGroupKwargs
@@ -13,9 +15,15 @@ from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.utils.data import DataLoader
+
+from handcast.errors import HandcastError
+from handcast.parallel import torch_threads
 
 # `accelerate launch` sets this for a config that asks for FSDP.
 _FSDP = "ACCELERATE_USE_FSDP"
+T = TypeVar("T")
+_MOST_WORKERS = 8
 
 
 def new_accelerator() -> Accelerator:
@@ -94,3 +102,31 @@ def _shard(model: nn.Module, units: tuple[type[nn.Module], ...], accelerator: Ac
         if isinstance(module, units):
             fully_shard(module, mesh=mesh, mp_policy=policy)
     fully_shard(model, mesh=mesh)
+
+
+def drawn_ahead(draw: Callable[[int], T], steps: range, on_cpu: bool) -> Generator[T]:
+    """`map(draw, steps)`. Meanwhile torch leaves the workers their cores, or every thread would wait for them."""
+
+    def drawn(step: Any) -> T | HandcastError:
+        try:
+            return draw(step)
+        except HandcastError as error:  # The loader would put a traceback into its message.
+            return error
+
+    threads = torch.get_num_threads()
+    # Workers are forked, so that they share the data, and they hand over their tensors in shared memory.
+    possible = sys.platform == "linux" and shutil.disk_usage("/dev/shm").free > 2**30
+    workers = min(threads // 2, 1 + threads // 8 if on_cpu else _MOST_WORKERS) if possible else 0
+    loader: DataLoader = DataLoader(
+        steps,  # type: ignore[arg-type]
+        batch_size=None,
+        num_workers=workers,
+        collate_fn=drawn,
+        multiprocessing_context="fork" if workers else None,
+        generator=torch.Generator(),
+    )
+    with torch_threads(threads - workers):
+        for batch in loader:
+            if isinstance(batch, HandcastError):
+                raise batch
+            yield batch

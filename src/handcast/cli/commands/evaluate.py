@@ -57,8 +57,8 @@ def main(
         json: Print one JSON document in place of the table.
     """
     from handcast.evaluation import evaluate, forecasters
-    from handcast.evaluation.files import REPORT_FILES, report_files, write_report
     from handcast.evaluation.protocols import find_protocol
+    from handcast.evaluation.report import REPORT_FILES, report_files, write_report
     from handcast.evaluation.run import forecaster, scored_part
 
     if out and not overwrite:

@@ -7,25 +7,30 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
-from jaxtyping import Float, Int
-from torch import Generator, Tensor
+from jaxtyping import Bool, Float, Int
+from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from handcast.models import flow
 from handcast.models.compact.config import CompactConfig
-from handcast.models.compact.history import HistorySummary
 from handcast.models.compact.painter import CUES, GUIDE_CHANNELS, Canvas, Painter
 from handcast.models.compact.pixels import pictures_at, stack_pictures, unstack_pictures
 from handcast.models.randomness import uniform
 from handcast.models.world_base.clips import Clips, Problem
 from handcast.models.world_base.condition import Hints
-from handcast.models.world_base.config import ConditionMask, WorldConfig, latent_frames
+from handcast.models.world_base.config import ACTION, ConditionMask, WorldConfig, latent_frames
 from handcast.models.world_base.network import Conditions, Times, WorldNetwork
 
 _PAINTED_AT_ONCE = 8
 # In training: the pictures of each clip that are painted in a step, and the share of clips at t = 0.
 _PAINTED, _PURE_NOISE = 6, 0.5
 _ERROR_FLOOR = 0.003
+_LAGS, _KNOTS, _TEXT = (1, 2, 4, 8, 12), 8, 48
+# The camera, then each hand's wrist, thumb tip and middle fingertip.
+_MOVERS = [
+    *range(12),
+    *(12 + 63 * side + 3 * joint + axis for side in (0, 1) for joint in (0, 4, 12) for axis in range(3)),
+]
 
 
 @dataclass(frozen=True)
@@ -120,3 +125,31 @@ class CompactNetwork(WorldNetwork):
         tokens = self.action.blocks(self._action_tokens(actions), context, given.hints.action, self.recompute)
         elapsed = (torch.arange(self.config.frames, device=actions.device) - now).clamp_min(0)[:, None]
         return given.clips.actions[:, now, None] + self.action.head(tokens).float() * (1 - torch.exp(-elapsed / 10))
+
+
+class HistorySummary(nn.Module):
+    """A shortcut for actions: a summary of the observed motion, given to every frame's token.
+
+    Attention alone would need far more examples than a CPU can see to learn that a hand carries on as it was going.
+    """
+
+    def __init__(self, config: WorldConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.action.width
+        self.text = nn.Sequential(nn.Dropout(0.1), nn.Linear(config.text_width, _TEXT))
+        inputs = ACTION + len(_LAGS) * len(_MOVERS) + 2 * config.history + _TEXT
+        self.summary = nn.Sequential(
+            nn.Linear(inputs, 4 * width), nn.GELU(), nn.Dropout(0.1), nn.Linear(4 * width, 3 * width), nn.GELU()
+        )
+        self.knots = nn.Linear(3 * width, _KNOTS * width)
+
+    def forward(
+        self, actions: Float[Tensor, "batch history 138"], valid: Bool[Tensor, "batch history 2"], text: Tensor
+    ) -> Float[Tensor, "batch frames width"]:
+        last, movers = actions[:, -1], actions[..., _MOVERS]
+        earlier = movers[:, [max(-1 - lag, -actions.shape[1]) for lag in _LAGS]]
+        # On this scale both the first millimetre of a reach and a fast sweep show.
+        changes = torch.asinh(50 * (movers[:, -1:] - earlier)) / 2
+        inputs = torch.cat([last, changes.flatten(1), valid.flatten(1) / 2, self.text(text[:, 0])], -1)
+        knots = self.knots(self.summary(inputs)).unflatten(-1, (-1, _KNOTS))
+        return F.interpolate(knots, self.config.frames, mode="linear", align_corners=True).mT

@@ -1,29 +1,55 @@
-"""The compact model's inputs: the whole picture squeezed to size, one vector of text, and renders with forearms."""
+"""The compact model's inputs: relative actions, a squeezed picture, one vector of text, and renders with forearms."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy import ndarray
 
 from handcast.data.cache import cached
+from handcast.geometry import invert, look_at, unit
 from handcast.geometry.cameras import Intrinsics, Size
-from handcast.media.raster import Light
+from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
+from handcast.media.raster import Light, Mesh
 from handcast.media.video import Box, Video
 from handcast.models.batching import Track, collate, stacked
-from handcast.models.compact.actions import RelativeLayout
 from handcast.models.compact.config import CompactConfig
-from handcast.models.compact.forearms import forearms
 from handcast.models.compact.pixels import stack_pictures, unstack_pictures
 from handcast.models.compact.warps import warps_of
 from handcast.models.encoders import TextEncoder
 from handcast.models.world_base.actions import Layout
 from handcast.models.world_base.clips import Clip, Clips, Latents, Pictures
 from handcast.models.world_base.config import ConditionMask
-from handcast.models.world_base.processor import Processor, signed
-from handcast.models.world_base.renders import render_hands
+from handcast.models.world_base.processor import Processor, render_hands, signed
+
+# Where relaxed elbows are, in the frame of a camera on the head.
+_ELBOWS = np.array([[-0.3, 0.34, 0.09], [0.3, 0.34, 0.09]])
+
+
+class RelativeLayout(Layout):
+    """In the frame of the last observed camera, with fingers relative to their wrist, and all of a size near 1."""
+
+    _TURN, _SHIFT, _WRIST, _FINGERS = 0.15, 0.05, 0.15, 0.06
+    _USUAL_WRIST = np.array([0, 0.1, 0.4])
+
+    def _frame(self, T_world_camera: ndarray, up: ndarray | None) -> ndarray:
+        return invert(T_world_camera)
+
+    def _camera(self, camera: ndarray) -> tuple[ndarray, ndarray]:
+        return (camera[:, :3, :3] - np.eye(3)) / self._TURN, camera[:, :3, 3] / self._SHIFT
+
+    def _camera_back(self, rotation: ndarray, position: ndarray) -> tuple[ndarray, ndarray]:
+        return rotation * self._TURN + np.eye(3), position * self._SHIFT
+
+    def _hands(self, joints: ndarray, camera: ndarray) -> ndarray:
+        wrists, fingers = np.split(joints, [1], -2)
+        return np.concatenate([(wrists - self._USUAL_WRIST) / self._WRIST, (fingers - wrists) / self._FINGERS], -2)
+
+    def _hands_back(self, hands: ndarray, camera: ndarray) -> ndarray:
+        wrists = hands[..., :1, :] * self._WRIST + self._USUAL_WRIST
+        return np.concatenate([wrists, wrists + hands[..., 1:, :] * self._FINGERS], -2)
 
 
 class CompactProcessor(Processor):
@@ -78,3 +104,26 @@ class CompactProcessor(Processor):
     @cached_property
     def _text(self) -> TextEncoder:
         return TextEncoder(self.config.encoders, self.text_device)
+
+
+def forearms(joints: Float[ndarray, "n 21 3"], sides: Int[ndarray, " n"]) -> list[Mesh]:
+    """Guessed to lie between the line to a relaxed elbow and the hand's own axis.
+
+    They are red at the wrist and green further up. Only hands hold any blue.
+    """
+    wrists = joints[:, WRIST]
+    back = unit(_ELBOWS[sides] - wrists) - 0.65 * unit(joints[:, MIDDLE_KNUCKLE] - wrists + 1e-9)
+    return [Mesh(*_tube(), T_world_mesh=T) for T in look_at(wrists, wrists + back, np.array([1.0, 0.01, 0]))]
+
+
+@cache
+def _tube(sides: int = 10) -> tuple[ndarray, ndarray, ndarray]:
+    """Vertices, faces and colours of an arm that runs along z."""
+    lengths, radii, green = np.array([[0, 0.02, 0], [0.04, 0.027, 0], [0.16, 0.038, 1], [0.36, 0.046, 1]]).T
+    angles = np.linspace(0, 2 * np.pi, sides, endpoint=False)
+    x, y = radii[:, None] * np.cos(angles), radii[:, None] * np.sin(angles)
+    vertices = np.stack([x, y, lengths[:, None] + 0 * x], -1).reshape(-1, 3)
+    corner = np.arange(len(vertices) - sides)
+    beside = corner - corner % sides + (corner + 1) % sides
+    faces = np.stack([corner, beside, beside + sides, corner, beside + sides, corner + sides], -1).reshape(-1, 3)
+    return vertices, faces, np.stack([1 - green, green, 0 * green], -1).repeat(sides, 0)

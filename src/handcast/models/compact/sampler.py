@@ -10,8 +10,7 @@ from handcast.models.batching import Track
 from handcast.models.refine.smoothing import smoothers
 from handcast.models.world_base.clips import Pictures
 from handcast.models.world_base.config import ACTION, latent_frames
-from handcast.models.world_base.sampler import Future, Request, WorldSampler
-from handcast.models.world_base.sampling import States, seeded_noise
+from handcast.models.world_base.sampler import Future, Request, States, WorldSampler, seeded_noise
 
 _SMOOTHING = 50.0
 

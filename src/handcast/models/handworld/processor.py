@@ -1,4 +1,4 @@
-"""The release's inputs: Wan2.2's VAE on the middle of each picture, umT5, and its lighting of the hands."""
+"""The release's inputs: raw actions, Wan2.2's VAE on the middle of each picture, umT5, and its lighting of hands."""
 
 import html
 from collections.abc import Callable
@@ -17,18 +17,59 @@ from torch import Tensor
 from handcast.data.cache import cached
 from handcast.downloads.hub import encoder_key
 from handcast.errors import HandcastError
+from handcast.geometry import invert, rigid, transform_points, unit
 from handcast.geometry.cameras import Intrinsics, Size
+from handcast.hands.template import template
 from handcast.media.raster import Light
 from handcast.media.video import Box, Video
 from handcast.models.batching import Track
 from handcast.models.encoders import pretrained, reading_caveats
-from handcast.models.handworld.actions import RawLayout, RestingLayout
 from handcast.models.handworld.config import HandWorldConfig
 from handcast.models.world_base.actions import Layout
 from handcast.models.world_base.clips import Latents, Pictures
 from handcast.models.world_base.config import latent_frames
-from handcast.models.world_base.processor import Processor, signed
-from handcast.models.world_base.renders import render_hands
+from handcast.models.world_base.processor import Processor, render_hands, signed
+
+# Metres from a seated person's eyes to a resting right wrist: to the right, up and back.
+_RESTING_WRIST = np.array([0.22, -0.38, -0.2])
+
+
+class RawLayout(Layout):
+    """Metres: the camera in EgoDex's world, and the hands in each frame's own camera.
+
+    A world whose y axis is up is kept. Any other is stood upright, with the camera at a seated person's height.
+    """
+
+    def _frame(self, T_world_camera: ndarray, up: ndarray | None) -> ndarray:
+        if up is not None and np.allclose(unit(up), [0, 1, 0]):
+            return np.eye(4)
+        right, down, forward = T_world_camera[:3, :3].T
+        # Without an up direction, the camera is taken to look down at a table.
+        y = unit(-0.8 * down - 0.6 * forward if up is None else up)
+        z = unit(np.cross(right, y))
+        rotation = np.stack([np.cross(y, z), y, z])
+        return rigid(rotation, np.array([0, 1.1, 0]) - rotation @ T_world_camera[:3, 3])
+
+    def _hands(self, joints: ndarray, camera: ndarray) -> ndarray:
+        return transform_points(invert(camera)[:, None], joints)
+
+    def _hands_back(self, hands: ndarray, camera: ndarray) -> ndarray:
+        return transform_points(camera[:, None], hands)
+
+
+class RestingLayout(RawLayout):
+    """A hand that is never seen lies still beside the body, palm down."""
+
+    def __init__(self, T_world_camera: ndarray, up: ndarray | None) -> None:
+        super().__init__(T_world_camera, up)
+        camera, y = self.T_own_world @ T_world_camera, np.array([0.0, 1, 0])
+        z = unit(np.cross(camera[:3, 0], y))
+        T_own_body = rigid(np.stack([np.cross(y, z), y, z], 1), camera[:3, 3])
+        right = template().joints[:, [0, 2, 1]] * [1, 1, -1] + _RESTING_WRIST
+        self._resting = transform_points(T_own_body, np.stack([right * [-1, 1, 1], right]))
+
+    def _unseen(self, camera: ndarray) -> ndarray:
+        return self._hands(self._resting, camera)
 
 
 def _ring(count: int, degrees: float) -> Float[ndarray, "count 3"]:

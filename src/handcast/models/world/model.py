@@ -22,12 +22,10 @@ from handcast.models.batching import Track, stacked
 from handcast.models.lost_hands import hand_caveats
 from handcast.models.motion.model import MotionModel
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
-from handcast.models.world.architectures import ARCHITECTURES
-from handcast.models.world.weights import Weights
+from handcast.models.world.weights import ARCHITECTURES, Weights
 from handcast.models.world_base.clips import Pictures
 from handcast.models.world_base.config import STAGES
-from handcast.models.world_base.sampler import Request
-from handcast.models.world_base.sampling import Solver
+from handcast.models.world_base.sampler import Request, Solver
 from handcast.progress import Notes
 
 

@@ -1,8 +1,9 @@
-"""From files to a network on its device, with never a second copy of the weights."""
+"""The classes of each world model, and the way from files to its network, with never a second copy of the weights."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from accelerate import cpu_offload
@@ -11,15 +12,36 @@ from pydantic import TypeAdapter, ValidationError
 from handcast.errors import HandcastError, naming
 from handcast.hands.registry import drawable_name
 from handcast.models.checkpoint import opened, read_facts, stream_tensors
+from handcast.models.compact.network import CompactNetwork
+from handcast.models.compact.processor import CompactProcessor
+from handcast.models.compact.sampler import CompactSampler
 from handcast.models.handworld.authors import STAGE2, other_sizes, our_name, released_config
 from handcast.models.handworld.config import WAN, HandWorldConfig
-from handcast.models.world.architectures import ARCHITECTURES
+from handcast.models.handworld.network import HandWorldNetwork
+from handcast.models.handworld.processor import HandWorldProcessor
+from handcast.models.handworld.sampler import HandWorldSampler
 from handcast.models.world.config import AnyWorldConfig
 from handcast.models.world_base.config import STAGES, WorldConfig
 from handcast.models.world_base.network import KIND, WorldNetwork
+from handcast.models.world_base.processor import Processor
+from handcast.models.world_base.sampler import WorldSampler
 
 # Bytes of GPU memory that activations and the VAE need at the released size; an estimate.
 _WORKING_MEMORY = 12 * 2**30
+
+
+class Architecture(NamedTuple):
+    network: type[WorldNetwork]
+    processor: type[Processor]
+    sampler: type[WorldSampler]
+    # A recipe that trains it.
+    recipe: str
+
+
+ARCHITECTURES = {
+    "handworld": Architecture(HandWorldNetwork, HandWorldProcessor, HandWorldSampler, "world-paper"),
+    "compact": Architecture(CompactNetwork, CompactProcessor, CompactSampler, "world-small"),
+}
 
 
 class Weights:

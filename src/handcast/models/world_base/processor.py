@@ -10,13 +10,16 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from handcast.data import Episode
-from handcast.geometry import resize_intrinsics
+from handcast.geometry import invert, resize_intrinsics, transform_points
 from handcast.geometry.cameras import Intrinsics, Size, centred_size, guess_intrinsics
+from handcast.hands.registry import hand_model
+from handcast.media.overlay import HAND_COLOURS
+from handcast.media.raster import Light, Mesh, render
 from handcast.media.video import Box, Video
 from handcast.models.batching import Track, stacked
 from handcast.models.world_base.actions import Layout
 from handcast.models.world_base.clips import Clip, Clips, Latents, Pictures
-from handcast.models.world_base.config import ConditionMask
+from handcast.models.world_base.config import ConditionMask, WorldConfig
 
 
 class Processor(ABC):
@@ -95,3 +98,23 @@ class Processor(ABC):
 def signed(pixels: torch.Tensor) -> torch.Tensor:
     """From −1 to 1."""
     return pixels.float().div_(127.5).sub_(1)
+
+
+def render_hands(
+    track: Track,
+    K: Intrinsics,
+    config: WorldConfig,
+    light: Light,
+    limbs: Callable[[ndarray, ndarray], list[Mesh]] = lambda joints, sides: [],
+) -> Pictures:
+    """The actions as shaded hands on black. `limbs` gives more meshes, for a frame's joints and their sides."""
+    hand = hand_model(config.hand_model)
+    joints = transform_points(invert(track.camera)[:, None], track.joints).astype(np.float32)
+    pictures = np.empty((len(joints), *config.size, 3), np.uint8)
+    with torch.no_grad():
+        vertices = hand.skin(joints, track.valid)
+    for frame, valid in enumerate(track.valid):
+        sides = np.flatnonzero(valid)
+        meshes = [Mesh(vertices[frame, side], hand.faces[side], HAND_COLOURS[side]) for side in sides]
+        pictures[frame] = render(meshes + limbs(joints[frame, sides], sides), K, config.size, light=light).colour
+    return pictures
