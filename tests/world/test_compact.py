@@ -27,6 +27,7 @@ from handcast.training.loop import Loop
 from handcast.training.presets import RECIPES
 from handcast.training.sources import Episodes, hold_out
 from handcast.training.world import WorldTask
+from handcast.training.world_examples import WorldExamples
 
 TINY = RECIPES["world-tiny"]
 EPISODE = full_episode(3, 100)
@@ -150,6 +151,16 @@ def test_training_observes_the_history_that_sampling_does(mask):
         assert torch.equal(part(tracked)[:split], part(with_causal)[:split])
         assert torch.equal(part(tracked)[split:], part(with_smoothed)[split:])
     assert torch.equal(tracked.clips.actions, tracked.actions[:, : mask.actions])
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_causal_renders_are_prepared_only_for_causal_joints(monkeypatch, tracked):
+    asked, latents = [], CompactProcessor.cached_latents
+    monkeypatch.setattr(CompactProcessor, "cached_latents", lambda *given: asked.append(given[1]) or latents(*given))
+    episode = replace(EPISODE[:31], causal_joints=EPISODE.joints[:31] + 0.03 if tracked else None)
+    parts = [hold_out(Episodes([episode], lambda e: e), 0)[0]]
+    WorldExamples(parts, CompactProcessor(TINY.model), TINY.sampling, False).prepare()
+    assert len(asked) == len(set(asked)) == 2 + tracked
 
 
 def test_noise_is_made_on_the_device_of_its_generator(task):

@@ -65,11 +65,8 @@ class Dataset(Sequence[Episode]):
 
     def __reduce__(self) -> tuple[type[Self], tuple[Path], dict[str, Any] | None]:
         # A worker process maps the files again, and is not sent their contents. A subset sends its own index.
-        return (
-            type(self),
-            (self.path,),
-            {"_index": self._index, "fingerprint": self.fingerprint} if self._index.flags.owndata else None,
-        )
+        subset = {"_index": self._index, "fingerprint": self.fingerprint} if self._index.flags.owndata else None
+        return type(self), (self.path,), subset
 
     def subset(self, indices: ArrayLike) -> Self:
         """Some of the episodes, as a data set with a fingerprint of its own. Nothing is copied but their index."""

@@ -193,15 +193,13 @@ class Report:
             )
         if any(row.intervals for row in self.rows or (self.video.rows if self.video else [])):
             caption += "Brackets hold 95% bootstrap intervals over episodes; differences are paired by window. "
-        motion = TextTable.of(
-            self.rows, _MOTION, f"{caption}Millimetres. The true motion's jerk is {cell(self.true_jerk_mm)}."
-        )
-        video = (
-            [TextTable.of(self.video.rows, _VIDEO, caption * (not self.rows) + self.video.caption())]
-            if self.video
-            else []
-        )
-        return [motion] * bool(self.rows) + video
+        tables = []
+        if self.rows:
+            units = f"Millimetres. The true motion's jerk is {cell(self.true_jerk_mm)}."
+            tables.append(TextTable.of(self.rows, _MOTION, caption + units))
+        if self.video:
+            tables.append(TextTable.of(self.video.rows, _VIDEO, caption * (not self.rows) + self.video.caption()))
+        return tables
 
 
 def report_files(plotted: bool) -> tuple[str, ...]:

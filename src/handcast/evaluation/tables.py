@@ -51,9 +51,8 @@ def figure(row: Any, name: str, digits: int = 1) -> str:
 def _gap(row: Any, name: str, rival: str, digits: int) -> str:
     if (gap := row.differences.get(rival, {}).get(name)) is None:
         return cell(None)
-    return f"{gap.mean:+.{digits}f}" + (
-        "" if gap.low is None else f" ({gap.low:+.{digits}f} to {gap.high:+.{digits}f})"
-    )
+    interval = "" if gap.low is None else f" ({gap.low:+.{digits}f} to {gap.high:+.{digits}f})"
+    return f"{gap.mean:+.{digits}f}{interval}"
 
 
 def cell(value: float | str | list | None, digits: int = 1) -> str:

@@ -167,9 +167,8 @@ class VideoScorer:
         hands = self._hand_features(pictures, truth.boxes, truth.with_hands)
         scores["hand_similarity"].append(float(metrics.cosine(hands, truth.hands).mean()) if len(hands) else np.nan)
         if self._lpips:
-            scores["lpips"].append(
-                float(self._lpips(*(_signed(x[truth.sampled]) for x in (pictures, truth.pictures))).mean())
-            )
+            distances = self._lpips(_signed(pictures[truth.sampled]), _signed(truth.pictures[truth.sampled]))
+            scores["lpips"].append(float(distances.mean()))
         return self._describe(tally, pictures, truth)
 
     def _hand_features(self, pictures: Pictures, boxes: ndarray, frames: ndarray) -> ndarray:

@@ -29,14 +29,9 @@ class _Joint(NamedTuple):
 def write_bvh(path: Path, episode: Episode) -> None:
     hands = [_joint(rig, 0, _is_rigid(rig)) for rig in rigs(episode.transformed(upright(episode)))]
     root = _Joint("hands", np.zeros(3), np.zeros((len(episode), 6)), hands)
-    header = [
-        "HIERARCHY",
-        *_lines(root, "ROOT"),
-        "MOTION",
-        f"Frames: {len(episode)}",
-        f"Frame Time: {1 / episode.fps:.8f}",
-    ]
-    np.savetxt(path, np.hstack(list(_values(root))), "%.4f", header="\n".join(header), comments="")
+    motion = "MOTION", f"Frames: {len(episode)}", f"Frame Time: {1 / episode.fps:.8f}"
+    header = "\n".join(["HIERARCHY", *_lines(root, "ROOT"), *motion])
+    np.savetxt(path, np.hstack(list(_values(root))), "%.4f", header=header, comments="")
 
 
 def _is_rigid(rig: Rig) -> bool:

@@ -61,9 +61,8 @@ def write_lerobot(folder: Path, episodes: Sequence[Episode]) -> None:
         note("there is no video, so the data set has states, actions and tasks alone")
 
     def clip(number: int) -> _Clip:
-        return _clip(
-            episodes[usable[number]], fps, size, folder / f"videos/{VIDEO}/{_place(*divmod(number, _CHUNK))}.mp4"
-        )
+        video_path = folder / f"videos/{VIDEO}/{_place(*divmod(number, _CHUNK))}.mp4"
+        return _clip(episodes[usable[number]], fps, size, video_path)
 
     tasks: dict[str, int] = {}
     overall, frames = defaultdict[str, Statistics](Statistics), 0
@@ -181,16 +180,10 @@ def _info(episodes: int, frames: int, tasks: int, fps: int, size: Size | None) -
     }
     if size:
         video = {"height": size[0], "width": size[1], "codec": "h264", "pix_fmt": "yuv420p", "fps": fps, "channels": 3}
-        info = {f"video.{key}": value for key, value in video.items()} | {
-            "video.is_depth_map": False,
-            "has_audio": False,
-        }
-        features[VIDEO] = {
-            "dtype": "video",
-            "shape": [*size, 3],
-            "names": ["height", "width", "channels"],
-            "info": info,
-        }
+        video["is_depth_map"] = False
+        info = {f"video.{key}": value for key, value in video.items()} | {"has_audio": False}
+        axes = ["height", "width", "channels"]
+        features[VIDEO] = {"dtype": "video", "shape": [*size, 3], "names": axes, "info": info}
     for key in ("timestamp", *_COUNTERS):
         features[key] = {"dtype": "int64" if key in _COUNTERS else "float32", "shape": [1], "names": None}
     return {

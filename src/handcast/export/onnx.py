@@ -40,9 +40,8 @@ def write_onnx(out: Path, model: Any) -> None:
     config, pictures = model.config, _blank_pictures(model) if model.takes("image") else {}
     note("tracing the model, which can take a minute")
     graph = _motion_graph(model, pictures)
-    onnx.helper.set_model_props(
-        graph, {"fps": f"{config.fps:g}", "notice": model.notice, "hand_model": config.contact_mesh}
-    )
+    facts = {"fps": f"{config.fps:g}", "notice": model.notice, "hand_model": config.contact_mesh}
+    onnx.helper.set_model_props(graph, facts)
     onnx.save(graph, out / "motion.onnx" if out.is_dir() else out)
     if out.is_dir() and pictures and config.image_encoder != STORED:
         onnx.save(_image_graph(config, len(pictures["image"])), out / "image.onnx")

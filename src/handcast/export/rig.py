@@ -56,10 +56,8 @@ def rigs(episode: Episode) -> list[Rig]:
         valid, mirror = episode.valid[:, side], np.array([1 if side else -1, 1, 1])
         held = np.maximum.accumulate(np.where(valid, np.arange(len(valid)), valid.argmax()))
         local = np.tile(np.eye(3), (len(valid), JOINTS, 1, 1))
-        local[:, 0], local[:, PIVOTS[1:]] = (
-            pose.rotation[:, side],
-            pose.fingers[:, side].numpy() * np.outer(mirror, mirror),
-        )
+        local[:, 0] = pose.rotation[:, side]
+        local[:, PIVOTS[1:]] = pose.fingers[:, side].numpy() * np.outer(mirror, mirror)
         local, points = local[held], joints[held, side]
         turns, translations = local.copy(), points.copy()
         for joint, parent in enumerate(BONE_STARTS, 1):

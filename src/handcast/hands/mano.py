@@ -63,7 +63,8 @@ class Mano(HandModel):
             self._joints_by_shape = torch.einsum("sjv,svxb->sjxb", landmarks, self._by_shape)
             self._mirror, self.mean_shape = torch.tensor([[-1.0, 1, 1], [1, 1, 1]])[:, None], torch.zeros(10)
             # From a wrist's frame to MANO's. For fingers, which are written as for a right hand, a mirror too.
-            self._axes = self._wrist_axes(self._mean_joints)
+            offsets = self._mean_joints - self._mean_joints[:, :1]
+            self._axes = palm_axes(offsets * self._mirror) * self._mirror * self._mirror.mT
             self._finger_axes = (self._axes * self._mirror)[:, None]
             self._limits = BuiltinHand()
 
@@ -82,23 +83,19 @@ class Mano(HandModel):
         joints = joints.where(valid[..., None, None], self._mean_joints.to(joints))
         weights = (valid | ~valid.any(-2, keepdim=True)).to(joints.dtype)[..., None]
         lengths = (_bones(joints).norm(dim=-1) * weights).sum(-3, keepdim=True) / weights.sum(-3, keepdim=True)
-        shape, by_shape = (
-            lengths.new_zeros(*lengths.shape[:-1], 10),
-            _bones(self._joints_by_shape.to(joints).movedim(-1, 1)),
-        )
+        shape = lengths.new_zeros(*lengths.shape[:-1], 10)
+        by_shape = _bones(self._joints_by_shape.to(joints).movedim(-1, 1))
         for _ in range(3):  # Gauss-Newton, on the bones' lengths.
             bones = _bones(self._rest(shape))
             jacobian = torch.einsum("...sjx,sbjx->...sjb", normalize(bones, dim=-1), by_shape)
             wanted = (lengths - bones.norm(dim=-1))[..., None] + jacobian @ shape[..., None]
-            shape = torch.linalg.solve(
-                jacobian.mT @ jacobian + _SHAPE_PRIOR**2 * torch.eye(10).to(joints), jacobian.mT @ wanted
-            )[..., 0]
+            hessian = jacobian.mT @ jacobian + _SHAPE_PRIOR**2 * torch.eye(10).to(joints)
+            shape = torch.linalg.solve(hessian, jacobian.mT @ wanted)[..., 0]
 
         rest, offsets = self._rest(shape), joints - joints[..., :1, :]
         rest = rest - rest[..., :1, :]
-        turn = roma.rigid_vectors_registration(
-            rest[..., KNUCKLES, :].expand_as(offsets[..., KNUCKLES, :]), offsets[..., KNUCKLES, :]
-        )
+        knuckles = offsets[..., KNUCKLES, :]
+        turn = roma.rigid_vectors_registration(rest[..., KNUCKLES, :].expand_as(knuckles), knuckles)
         targets, rest = ((x[..., 1:, :]).unflatten(-2, (5, 4)) for x in (offsets @ turn, rest))
         bones = rest.diff(dim=-2)
         fingers = aim_fingers(rest[..., 0, :], normalize(bones, dim=-1), bones.norm(dim=-1), targets)
@@ -108,18 +105,14 @@ class Mano(HandModel):
         """From 48 axis-angle values about a flat hand, 10 of shape, and MANO's translation, which is not the wrist."""
         angles, shape, translation = values.split([48, 10, 3], -1)
         turns = roma.rotvec_to_rotmat(angles.unflatten(-1, (16, 3)))
-        return shape, self._pose(
-            translation + self._rest(shape)[..., 0, :], turns[..., 0, :, :], turns[..., 1:, :, :][..., _FINGERS, :, :]
-        )
+        wrist = translation + self._rest(shape)[..., 0, :]
+        return shape, self._pose(wrist, turns[..., 0, :, :], turns[..., 1:, :, :][..., _FINGERS, :, :])
 
     def to_parameters(self, shape: Tensor, pose: HandPose) -> Float[Tensor, "*batch 2 61"]:
         turn, fingers = self._turns(pose)
         angles = roma.rotmat_to_rotvec(torch.cat([turn[..., None, :, :], fingers[..., np.argsort(_FINGERS), :, :]], -3))
         translation = pose.position - self._rest(shape)[..., 0, :]
         return torch.cat([angles.flatten(-2), shape.expand(*translation.shape[:-1], 10), translation], -1)
-
-    def _wrist_axes(self, joints: Tensor) -> Tensor:
-        return palm_axes((joints - joints[..., :1, :]) * self._mirror) * self._mirror * self._mirror.mT
 
     def _pose(self, wrist: Tensor, turn: Tensor, fingers: Tensor) -> HandPose:
         axes = self._finger_axes.to(turn)
@@ -142,9 +135,8 @@ class Mano(HandModel):
         turns, places = [turn.expand_as(fingers[..., 0, :, :])], [pose.position.expand_as(fingers[..., 0, :, 0])]
         for joint in range(1, 16):
             parent = 0 if joint % 3 == 1 else joint - 1
-            places.append(
-                places[parent] + (turns[parent] @ (rest[..., joint, :] - rest[..., parent, :])[..., None])[..., 0]
-            )
+            bone = rest[..., joint, :] - rest[..., parent, :]
+            places.append(places[parent] + (turns[parent] @ bone[..., None])[..., 0])
             turns.append(turns[parent] @ fingers[..., joint - 1, :, :])
         rotations, pivots = torch.stack(turns, -3), torch.stack(places, -2)
         moves = torch.cat([rotations, pivots[..., None] - rotations @ rest[..., None]], -1)
@@ -158,12 +150,10 @@ def _bones(joints: Tensor) -> Tensor:
 
 def _arrays(path: Path) -> dict[str, ndarray]:
     shapes = {"v_template": (778, 3), "shapedirs": (778, 3, -1), "posedirs": (778, 3, 135), "J_regressor": (16, 778)}
+    shapes |= {"weights": (778, 16), "f": (-1, 3)}
     contents = read_pickle(path)
     with parsing(path, "a MANO model"):
-        arrays = {
-            name: _plain(contents[name]).reshape(shape)
-            for name, shape in (shapes | {"weights": (778, 16), "f": (-1, 3)}).items()
-        }
+        arrays = {name: _plain(contents[name]).reshape(shape) for name, shape in shapes.items()}
     return arrays | {"shapedirs": arrays["shapedirs"][..., :10]}
 
 

@@ -16,9 +16,8 @@ def with_lost_hands(history: Track, past: Episode) -> Track:
     if history.valid.any() or not valid.any():
         return history
     last = joints[len(valid) - 1 - valid[::-1].argmax(0), [0, 1]]
-    return Track.joined(
-        [Track(last[None], np.asarray(valid.any(0))[None], history.camera[:1]), history.at(slice(1, None))]
-    )
+    oldest = Track(last[None], np.asarray(valid.any(0))[None], history.camera[:1])
+    return Track.joined([oldest, history.at(slice(1, None))])
 
 
 def hand_caveats(past: Episode, memory: float) -> list[str]:

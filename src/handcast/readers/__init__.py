@@ -90,13 +90,8 @@ def files_of(path: Path, companions: Companions | None = None) -> Iterator[Path]
 def _only_recording(path: Path) -> Path:
     """A result folder stands for its forecast, whatever was added to it, unless it is a recording's own folder."""
     if (path / MOTION_FILE).is_file():
-        owners = (
-            file
-            for kind in _FORMATS
-            if kind.depth is not None
-            for file in path.glob("*/" * kind.depth + "*")
-            if kind.marks(file)
-        )
+        patterns = {kind: "*/" * kind.depth + "*" for kind in _FORMATS if kind.depth is not None}
+        owners = (file for kind, pattern in patterns.items() for file in path.glob(pattern) if kind.marks(file))
         return next(owners, path / MOTION_FILE)
     path, *others = find_recordings(path)
     if others:

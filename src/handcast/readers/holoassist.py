@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from handcast.data import Episode
+from handcast.data import Episode, Span
 from handcast.data.clock import FPS, frames_between, nearest, resampled
-from handcast.data.episode import Span
 from handcast.data.splits import PARTS
 from handcast.errors import HandcastError, parsing
 from handcast.files import require_file
@@ -40,10 +39,6 @@ class _Annotation(NamedTuple):
     activity: str
     actions: list[_Action]
     rate: float | None
-
-
-def _whole(poses: Path, companions: Companions) -> Episode:
-    return _recording(poses, companions)[0]
 
 
 def _clips(poses: Path, companions: Companions) -> Iterator[Episode | str]:
@@ -79,9 +74,8 @@ def _recording(poses: Path, companions: Companions) -> tuple[Episode, list[_Acti
         video = video[frames]
     clock = frames / FPS
     at, placed = nearest(times, clock)
-    joints, valid = zip(
-        *(_hand(export / "Hands" / f"{side}_sync.txt", origin, clock) for side in ("Left", "Right")), strict=True
-    )
+    hands = (_hand(export / "Hands" / f"{side}_sync.txt", origin, clock) for side in ("Left", "Right"))
+    joints, valid = zip(*hands, strict=True)
     activity, actions, _ = _annotation(name, export, companions.annotations)
     actions = [a._replace(span=Span(a.span.start - clock[0], a.span.end - clock[0], a.span.text)) for a in actions]
     labels = {"recording": name, "scene": name, "activity": activity, "split": _split(name, export, companions.splits)}
@@ -216,4 +210,4 @@ def _marks(path: Path) -> bool:
     return path.name == "Pose_sync.txt" and path.resolve().parent.name == "Video"
 
 
-HOLOASSIST = Format(_marks, _clips, _whole, _parts, depth=2)
+HOLOASSIST = Format(_marks, _clips, lambda poses, companions: _recording(poses, companions)[0], _parts, depth=2)

@@ -40,9 +40,8 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
     clock = frames_between(times.min(), times.max()) / FPS
     with parsing(head := folder / "headset_trajectory.csv", "a table of the headset's poses"):
         rows = _table(head)
-        poses = np.array(
-            [[row[f"t_wo_{a}[m]"] for a in "xyz"] + [row[f"q_wo_{a}"] for a in "wxyz"] for row in rows], float
-        )
+        columns = [f"t_wo_{axis}[m]" for axis in "xyz"] + [f"q_wo_{axis}" for axis in "wxyz"]
+        poses = np.array([[row[column] for column in columns] for row in rows], float)
         at, usable = nearest(_times(rows, origin), clock)
         T_world_device = _pose(poses[at, :3], poses[at, 3:])
     if (checked := folder / "masks" / "mask_qa_pass.csv").exists():
@@ -106,9 +105,8 @@ def _camera(folder: Path) -> tuple[ndarray, ndarray]:
                 return _pose(pose["translation_xyz"], pose["quaternion_wxyz"]), np.eye(3)[1 + ("camera-rgb" in cameras)]
     path = folder / "mps" / "slam" / "online_calibration.jsonl"
     with parsing(path, "Aria's calibration"), require_file(path).open("rb") as file:
-        cameras = {
-            camera["Label"]: camera["T_Device_Camera"] for camera in json.loads(file.readline())["CameraCalibrations"]
-        }
+        listed = json.loads(file.readline())["CameraCalibrations"]
+        cameras = {camera["Label"]: camera["T_Device_Camera"] for camera in listed}
         w, xyz = cameras["camera-rgb"]["UnitQuaternion"]
         return _pose(cameras["camera-rgb"]["Translation"], [w, *xyz]), np.eye(3)[2]
 

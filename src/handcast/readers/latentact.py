@@ -24,6 +24,7 @@ _FILE = re.compile(r"contact_(\d+)_(\d+)_fix\.pkl|arctic_(?P<part>train|val)_r\.
 # Its names for the four levels of generalisation.
 _LEVELS = {"tasks": "task", "categories": "object", "actions": "action", "instances": "scene"}
 _KIND, _RATE = "LatentAct's clips", "recorded fps"
+_open_video = lru_cache(4)(open_video)
 
 
 def _clips(path: Path, companions: Companions) -> Iterator[Episode | str]:
@@ -32,11 +33,10 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode | str]:
     with parsing(path, _KIND):
         clips = [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
         keys = [(str(clip["names"]), (int(clip["ranges"][0]), int(clip["ranges"][1]))) for clip in clips]
-    source = "arctic" if match["part"] else "holo"
+    part = match["part"]  # Only ARCTIC's files name theirs.
+    source = "arctic" if part else "holo"
     shown, painted_out = (_features(path, f"{source}_video{kind}_feats", keys) for kind in ("", "_inpaint"))
-    labels = (
-        [{"split": match["part"]}] * len(clips) if match["part"] else _published_splits(path, len(clips), companions)
-    )
+    labels = [{"split": part}] * len(clips) if part else _published_splits(path, len(clips), companions)
     for clip, key, own in zip(clips, keys, labels, strict=True):
         name = f"{key[0]}/{key[1][0]}-{key[1][1]}"
         try:
@@ -45,16 +45,11 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode | str]:
                 text = str(clip["tasks"]).replace("_", " ")
                 action, _, thing = str(clip["tasks"]).partition(" ")
                 own = own | {"recording": key[0], "scene": key[0], "task": text, "action": action, "object": thing}
-                if (
-                    not match["part"]
-                    and companions.annotations
-                    and (rate := recorded_rate(key[0], companions.annotations))
-                ):
+                if not part and companions.annotations and (rate := recorded_rate(key[0], companions.annotations)):
                     own[_RATE] = f"{rate:g}"
                 # HoloAssist's hands were fitted by a network, and ARCTIC's come from motion capture.
-                yield Episode(
-                    **fields, text=text, name=name, source="measured" if match["part"] else "model-labelled", labels=own
-                )
+                fields["source"] = "measured" if part else "model-labelled"
+                yield Episode(**fields, text=text, name=name, labels=own)
         except HandcastError as error:
             yield str(error)
 
@@ -118,9 +113,8 @@ def _motion(clip: dict[str, Any]) -> dict[str, Any]:
         "contacts": as_right(np.reshape(clip["contact_maps"], (frames, 778)) > 0.5),
         "contact_points": centroids,
     }
-    return fields | (
-        {"point": centroids[touching.argmax()], "point_frame": touching.argmax()} if touching.any() else {}
-    )
+    first = touching.argmax()
+    return fields | ({"point": centroids[first], "point_frame": first} if touching.any() else {})
 
 
 def _pictures(key: tuple, frames: int, shown: dict, painted_out: dict, videos: Path | None) -> dict[str, Any]:
@@ -131,16 +125,11 @@ def _pictures(key: tuple, frames: int, shown: dict, painted_out: dict, videos: P
     if key in painted_out:
         fields["image_features_without_hands"] = painted_out[key]["tf_feat"][:frames]
     if videos is not None:
-        video, K = _video(videos / key[0] / "Export_py")
+        video, K = _open_video(videos / key[0] / "Export_py", None)
         if video is None:
             raise HandcastError(f"{videos / key[0]} holds no video; check --videos")
         fields |= {"video": video[key[1][0] : key[1][0] + frames], "intrinsics": K}
     return fields
-
-
-@lru_cache(4)
-def _video(export: Path) -> tuple[Any, Any]:
-    return open_video(export, None)
 
 
 def _features(clips: Path, folder: str, keys: list[tuple]) -> dict[tuple, dict[str, Any]]:

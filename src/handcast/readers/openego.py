@@ -7,8 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from handcast.data import Episode
-from handcast.data.episode import Span
+from handcast.data import Episode, Span
 from handcast.data.finding import is_our_video
 from handcast.errors import parsing
 from handcast.hands.skeleton import SIDES
@@ -23,9 +22,8 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
         # The file's joint names are wrong; the order is ours.
         joints = np.stack([hdf5_array(file, f"{side}_hand", (None, 21, 3), _KIND) for side in SIDES], 1)
         seen = np.stack([hdf5_array(file, f"{side}_hand_visibility", (len(joints),), _KIND) for side in SIDES], 1)
-        intrinsics = (
-            hdf5_array(file, "intrinsics", (3, 3), _KIND) if getattr(file.get("intrinsics"), "size", 0) else None
-        )
+        calibrated = getattr(file.get("intrinsics"), "size", 0)
+        intrinsics = hdf5_array(file, "intrinsics", (3, 3), _KIND) if calibrated else None
     with parsing(notes := folder / "annotation.json", "OpenEgo's annotation"):
         annotation = json.loads(notes.read_bytes()) if notes.exists() else {}
         spans = [

@@ -123,9 +123,8 @@ def _shake(line: Timeline, cast: Cast) -> Performed:
     rng, pose = line.rng, line.bodies[body][-1].copy()
     time = np.arange(1, line.frames(rng.uniform(1.2, 1.7)) + 1) / FPS
     wave = np.sin(2 * np.pi * rng.uniform(2.6, 3.4) * time) * ease(time / 0.25) * ease((time[-1] - time) / 0.25)
-    poses = turned(
-        pose, turn(heading(cast.side, pose[:3, 3]), rng.uniform(0.15, 0.35) * wave), line.wrists[-1, cast.side, :3, 3]
-    )
+    tilt = turn(heading(cast.side, pose[:3, 3]), rng.uniform(0.15, 0.35) * wave)
+    poses = turned(pose, tilt, line.wrists[-1, cast.side, :3, 3])
     poses[:, :3, 3] += rng.uniform(0.028, 0.042) * wave[:, None] * unit(UP + rng.normal(0, 0.3, 3))
     return Performed(body, contact, line.carry(cast.side, poses, lifted))
 

@@ -72,7 +72,7 @@ class Simulator:
             fps=FPS,
             name=f"simulated-{self.seed}-{index}",
             source="simulated",
-            video=ArrayVideo(np.stack(list(film.pictures(K, self.size))), is_whole=True),
+            video=ArrayVideo(np.stack([film.picture(t, K, self.size) for t in range(len(cameras))]), is_whole=True),
             up=UP,
             contacts=take.contacts,
             point=touching.mean(0),

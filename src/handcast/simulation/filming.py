@@ -1,6 +1,5 @@
 """The head's camera, and the pictures that it takes."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -34,9 +33,8 @@ def head_path(take: Take, line: Timeline, rng: Generator) -> Float[ndarray, "T 4
     follow = rng.uniform(0.7, 0.95)
     for frame, subject in sorted(line.glances.items()):
         if isinstance(subject, Body):
-            subject = (take.bodies[subject][:, :3, 3] + 0.9 * subject.height * take.bodies[subject][:, :3, 2])[
-                frame + 9 :
-            ]
+            poses = take.bodies[subject][frame + 9 :]
+            subject = poses[:, :3, 3] + 0.9 * subject.height * poses[:, :3, 2]
         gaze[frame + 9 :] = neutral + follow * (subject - neutral)
     gaze = gaussian_filter1d(gaze, 5, axis=0, mode="nearest", truncate=3)
     eye = rng.uniform([-0.04, -0.04, 0.33], [0.04, 0.04, 0.42]) + (gaze - neutral) * [0.15, 0.3, 0.1]
@@ -66,17 +64,9 @@ class Film:
         self.shade = np.full(3, rng.uniform(0.6, 0.8))
         # Whatever never moves is placed, and casts its shadow, once.
         self.moving = {body: poses for body, poses in take.bodies.items() if np.ptp(poses, axis=0).any()}
-        still = merged(
-            [
-                replace(body.mesh, vertices=transform_points(poses[0], body.mesh.vertices))
-                for body, poses in take.bodies.items()
-                if body not in self.moving
-            ]
-        )
+        places = {body: poses[0] for body, poses in take.bodies.items() if body not in self.moving}
+        still = merged([replace(b.mesh, vertices=transform_points(T, b.mesh.vertices)) for b, T in places.items()])
         self.scenery = [still, self._shadow(still), *room.meshes]
-
-    def pictures(self, K: Intrinsics, size: Size) -> Iterator[Picture]:
-        return (self.picture(frame, K, size) for frame in range(len(self.views)))
 
     def picture(self, frame: int, K: Intrinsics, size: Size, hands: bool = True) -> Picture:
         take, faces = self.take, hand_model().faces

@@ -131,14 +131,9 @@ def _jar(colour: ndarray, rng: Generator) -> Bodies:
     r, h = rng.uniform(0.033, 0.04), rng.uniform(0.13, 0.155)
     mouth = r - 0.006
     jar = lathe(colour, (r, 0), (r, h - 0.02), (mouth, h - 0.01), (mouth, h), (mouth - 0.004, h), (mouth - 0.004, 0.01))
-    lid = Body(
-        [
-            lathe(_BRASS, (r - 0.002, h), (r - 0.002, h + 0.022)),
-            block(_DARK, (0, 0, h + 0.022), (1.4 * r, 0.008, 0.001)),
-        ],
-        [Grip(h + 0.011, 2 * r - 0.004, True)],
-    )
-    return Body([jar], [Grip(0.05, 2 * r, False)]), lid
+    lid = lathe(_BRASS, (r - 0.002, h), (r - 0.002, h + 0.022))
+    stripe = block(_DARK, (0, 0, h + 0.022), (1.4 * r, 0.008, 0.001))
+    return Body([jar], [Grip(0.05, 2 * r, False)]), Body([lid, stripe], [Grip(h + 0.011, 2 * r - 0.004, True)])
 
 
 def _box(colour: ndarray, rng: Generator) -> Bodies:

@@ -32,9 +32,8 @@ def room(number: int) -> Room:
     table = block(white, (0, depth / 2 - 0.04, -0.02), (width, depth, 0.04))
     half, back = width / 2 + rng.uniform(0.2, 1.2), depth + rng.uniform(0.05, 1.2)
     floor = block(white, (0, 0, _FLOOR - 0.5), (9, 9, 1))
-    walls = [block(white, (0, back + 0.5, 1), (9, 1, 6))] + [
-        block(white, (x, 0, 1), (1, 9, 6)) for x in (-half - 0.5, half + 0.5)
-    ]
+    walls = [block(white, (0, back + 0.5, 1), (9, 1, 6))]
+    walls += [block(white, (x, 0, 1), (1, 9, 6)) for x in (-half - 0.5, half + 0.5)]
     wallpaper = _texture(rng, ["plain", "plain", "stripes", "tiles"])
     meshes = [_textured(table, _texture(rng, ["wood", "wood", "plain", "checks", "tiles", "stone"]))]
     for x in rng.uniform(-half, half, 3):  # Cupboards along the far wall.

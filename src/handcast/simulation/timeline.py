@@ -91,9 +91,8 @@ class Timeline:
         body, grasp = self._held[side]
         for thing in self.things:
             if body is thing.body and thing.part:
-                _write(
-                    self.bodies[thing.part], poses @ invert(self.bodies[body][-1]) @ self.bodies[thing.part][-1], start
-                )
+                part = self.bodies[thing.part]
+                _write(part, poses @ invert(self.bodies[body][-1]) @ part[-1], start)
         _write(self.bodies[body], poses, start)
         return self.move(side, poses @ grasp.T_body_wrist, start)
 

@@ -104,13 +104,8 @@ class Examples:
             [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
             p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - (sampling.no_history + sampling.one_frame)],
         )
-        if (
-            self.augment
-            and kept
-            and one_hand
-            and "image" not in example.observation.inputs
-            and rng.random() < sampling.partner
-        ):
+        can_have_partner = kept and one_hand and "image" not in example.observation.inputs
+        if self.augment and can_have_partner and rng.random() < sampling.partner:
             # Half of the partners all but rest, as a second hand often does.
             other = self._window(rng, pictured=False, slowed=rng.choice([1.0, 0.05]))
             if other.future.valid.any(0).sum() == 1:
@@ -121,9 +116,8 @@ class Examples:
         past, inputs = example.observation
         hidden = np.arange(len(past.valid)) < len(past.valid) - kept
         camera = np.where(hidden[:, None, None], past.camera[-max(kept, 1)], past.camera)
-        return example._replace(
-            observation=Observation(Track(past.joints, past.valid & ~hidden[:, None], camera), inputs)
-        )
+        past = Track(past.joints, past.valid & ~hidden[:, None], camera)
+        return example._replace(observation=Observation(past, inputs))
 
     def _window(self, rng: Generator, pictured: bool, slowed: float = 1.0) -> Example:
         """A window with at least one hand in its future, in the frame of its last observed camera."""
@@ -162,9 +156,8 @@ class Examples:
         painted_out = features.picture_without_hands(episode, now) if rng.random() < self.sampling.painted_out else {}
         end = stride * round((now + self.config.horizon * episode.fps / self.config.fps) / stride)
         has_goal = now < end < len(episode) and rng.random() < self.sampling.goal
-        return (painted_out or features.picture(episode, now)) | (
-            features.picture(episode, end, "goal") if has_goal else {}
-        )
+        goal = features.picture(episode, end, "goal") if has_goal else {}
+        return (painted_out or features.picture(episode, now)) | goal
 
     def _augmented(self, example: Example, episode: Episode, text: str, rng: Generator) -> Example:
         sampling, past = self.sampling, example.observation.past

@@ -185,10 +185,8 @@ class Loop:
         if log:
             _record(log, "validation", figures, position.step)
             log.flush()
-            note(
-                f"{stage.name} {position.step}/{stage.steps}  validation "
-                + ", ".join(f"{k} {v:.4g}" for k, v in figures.items())
-            )
+            listed = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+            note(f"{stage.name} {position.step}/{stage.steps}  validation {listed}")
         if not math.isfinite(figures["loss"]):
             raise HandcastError(f"the {stage.name} validation loss is not finite; check the validation data")
         if figures["loss"] < position.best:

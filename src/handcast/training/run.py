@@ -83,15 +83,12 @@ def train(
     if not checks:
         note("too few recordings to hold one out; validating on the training data")
 
-    claim = (
-        claim_run(folder, recipe, datasets, held_out, start, resume) if accelerator.is_main_process else nullcontext()
-    )
-    with claim, torch.random.fork_rng(devices=[]):
+    claim = claim_run(folder, recipe, datasets, held_out, start, resume)
+    with claim if accelerator.is_main_process else nullcontext(), torch.random.fork_rng(devices=[]):
         accelerator.wait_for_everyone()
         task.prepare(training, checks or training)
-        learned = _provenance(training, checks, set_aside) | (
-            (start and Provenance.of(read_facts(start))) or Provenance()
-        )
+        inherited = Provenance.of(read_facts(start)) if start else None
+        learned = _provenance(training, checks, set_aside) | (inherited or Provenance())
         Loop(task, replace(recipe, stages=gentle) if init else recipe, folder, accelerator, learned.facts()).run()
     return folder / MODEL_FILE
 

@@ -18,8 +18,7 @@ from handcast.media.images import fit_within
 from handcast.media.video import ArrayVideo
 from handcast.models.encoders import pretrained
 from handcast.models.handworld.network import HandWorldNetwork
-from handcast.models.world.architectures import ARCHITECTURES
-from handcast.models.world.weights import Weights
+from handcast.models.world.weights import ARCHITECTURES, Weights
 from handcast.models.world_base.clips import Problem
 from handcast.models.world_base.condition import DualBlock
 from handcast.models.world_base.config import STAGES, ConditionMask, WorldConfig
@@ -108,9 +107,8 @@ class WorldTask(Task):
 
     def _tasks(self, stage: str) -> dict[str, ConditionMask]:
         film, recover = {"film": self.config.filming}, {"recover": self.config.recovering}
-        return {"video": film, "action": recover, "joint": film | recover | {"forecast": self.config.forecasting}}[
-            stage
-        ]
+        joint = film | recover | {"forecast": self.config.forecasting}
+        return {"video": film, "action": recover, "joint": joint}[stage]
 
     def _problems(
         self, stage: str, examples: WorldExamples, mask: ConditionMask, seed: Sequence[int], rows: range, masking: float

@@ -1,6 +1,6 @@
 """Draws the world model's training problems: windows of episodes, under one task's condition mask."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -73,20 +73,18 @@ class WorldExamples:
     def rgb(self, key: Key, episode: Episode, window: ndarray, frames: int) -> Latents:
         processor, video = self.processor, episode.video
         assert video is not None
-        if (key, "rgb") not in self._names:
-            self._names[key, "rgb"] = cache_key(self.config.size, *video_key(video))
-        name = self._names[key, "rgb"]
+        name = self._name(key, "rgb", lambda: video_key(video))
         return processor.cached_latents(name, lambda at: processor.framed(video[at]), len(episode), window, frames)
 
     def _renders(self, key: Key, episode: Episode, window: ndarray, frames: int, causal: bool) -> Latents:
-        processor, track, K = self.processor, Track.of(episode, causal), self.processor.intrinsics(episode)
-        which = key, "causal" if causal else "smoothed"
-        if which not in self._names:
-            self._names[which] = cache_key(self.config.size, self.config.hand_model, K, *track)
-        name = self._names[which]
-        return processor.cached_latents(
-            name, lambda at: processor.render(track.at(at), K), len(episode), window, frames
-        )
+        render, track, K = self.processor.render, Track.of(episode, causal), self.processor.intrinsics(episode)
+        name = self._name(key, "causal" if causal else "smoothed", lambda: (self.config.hand_model, K, *track))
+        return self.processor.cached_latents(name, lambda at: render(track.at(at), K), len(episode), window, frames)
+
+    def _name(self, key: Key, kind: str, sources: Callable[[], tuple[object, ...]]) -> str:
+        if (key, kind) not in self._names:
+            self._names[key, kind] = cache_key(self.config.size, *sources())
+        return self._names[key, kind]
 
     def _draw(self, mask: ConditionMask, rng: Generator) -> tuple[Clip, ndarray, ndarray]:
         config, sampling, processor, past = self.config, self.sampling, self.processor, mask.now + 1
@@ -96,9 +94,8 @@ class WorldExamples:
             start = 0 if rng.random() < sampling.first_frame else int(rng.choice(self._starts(episode)))
             window, recorded = self._window(episode, start), start + np.arange(config.frames) < len(episode)
             # As in use: up to now the hands are what a tracker knew at the time, and only later ones are smoothed.
-            track = Track.joined(
-                [Track.of(episode, causal=True).at(window[:past]), Track.of(episode).at(window[past:])]
-            )
+            causal, smoothed = Track.of(episode, causal=True), Track.of(episode)
+            track = Track.joined([causal.at(window[:past]), smoothed.at(window[past:])])
             observed = track.at(slice(mask.actions))
             known = track.valid & recorded[:, None] & observed.valid.any(0)
             if known[config.history :].any():

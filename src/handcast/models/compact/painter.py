@@ -112,9 +112,8 @@ class Painter(nn.Module):
         layers = torch.cat([still[:, :, :12], carried, limbs], 2).flatten(0, 1)
         clock = torch.cat([elapsed, (warps.parallax[rows, frames].abs().sum(-1) > 0)[..., None, None, None]], 2)
         marks = [under, near, still[:, :, 12:], in_view, parts, cover, clock.expand(-1, -1, -1, *size)]
-        logits, paint = self._unet(torch.cat([layers, torch.cat(marks, 2).flatten(0, 1)], 1).detach(), cues).split(
-            [_LAYERS, 3], 1
-        )
+        inputs = torch.cat([layers, torch.cat(marks, 2).flatten(0, 1)], 1).detach()
+        logits, paint = self._unet(inputs, cues).split([_LAYERS, 3], 1)
 
         # Untrained, it shows the scene, without the old limbs and with the new.
         was, none = still[:, :, 12:13].detach(), torch.zeros_like(cover)

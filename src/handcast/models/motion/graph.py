@@ -65,9 +65,8 @@ class QuantisedGraph:
         if rows == 1:
             return Samples(*map(torch.from_numpy, run(0)))
         with ThreadPoolExecutor(threads) as pool:
-            return Samples(
-                *(torch.from_numpy(np.concatenate(x)) for x in zip(*pool.map(run, range(rows)), strict=True))
-            )
+            outputs = zip(*pool.map(run, range(rows)), strict=True)
+        return Samples(*(torch.from_numpy(np.concatenate(output)) for output in outputs))
 
     def _session(self, threads: int) -> onnxruntime.InferenceSession:
         if threads not in self._sessions:
@@ -139,14 +138,10 @@ def _quantised(graph: bytes) -> bytes:
         onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
         model = onnx.load(folded)
         # The quantiser transposes some weights, and older ones then trip over their recorded shapes.
-        weights = {tensor.name for tensor in model.graph.initializer}
+        weights = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
         for value in [value for value in model.graph.value_info if value.name in weights]:
             model.graph.value_info.remove(value)
-        large = {
-            tensor.name
-            for tensor in model.graph.initializer
-            if len(tensor.dims) == 2 and prod(tensor.dims) >= _SMALLEST
-        }
+        large = {name for name, shape in weights.items() if len(shape) == 2 and prod(shape) >= _SMALLEST}
         exact = [node.name for node in model.graph.node if not large & set(node.input)]
         # Weights take 7 bits: processors without VNNI add pairs of products in 16, which 8 would overflow.
         quantize_dynamic(

@@ -14,7 +14,7 @@ Refinement = Literal["smooth", "limits", "reach", "clear"]
 REFINEMENTS: tuple[Refinement, ...] = get_args(Refinement)
 _ADDITIONS = {"decoder": "planner", "image_reader": "pointer", "limit_data": True, "refine": REFINEMENTS}
 # The paper's decoder needs these as they are by default.
-_FOR_PLANNER: dict[str, Any] = {"basis": 0, "position_weight": 1.0, "relative_history": False}
+_FOR_PLANNER = {"basis": 0, "position_weight": 1.0, "relative_history": False}
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -101,7 +101,8 @@ class MotionConfig:
 
     def with_planner(self) -> Self:
         """With all that we add to the paper."""
-        return replace(self, **_FOR_PLANNER | _ADDITIONS)
+        settings: dict[str, Any] = _ADDITIONS | _FOR_PLANNER
+        return replace(self, **settings)
 
     def as_published(self) -> Self:
         """Without those additions."""

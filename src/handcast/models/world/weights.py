@@ -93,9 +93,7 @@ class Weights:
         if facts := read_facts(path):
             network = self._described_by(facts)
         else:
-            network = ARCHITECTURES["handworld"].network.empty(
-                released_config(shapes, path.parent, self._encoders or WAN)
-            )
+            network = HandWorldNetwork.empty(released_config(shapes, path.parent, self._encoders or WAN))
             network.trained, shapes = STAGES, {our_name(name): shape for name, shape in shapes.items()}
         wanted = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
         if odd := sorted(wanted.items() ^ shapes.items()):

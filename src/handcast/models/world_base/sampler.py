@@ -165,11 +165,8 @@ class WorldSampler(ABC):
     ) -> tuple[Clips, Callable[[torch.Tensor], Track]]:
         """A batch of one, and a function from a clip's actions to its future."""
         processor, mask = self.processor, ConditionMask(len(pictures), len(track.valid))
-        layout, renders = (
-            processor.layout(track.camera[mask.now], request.up),
-            processor.render(track, request.intrinsics),
-        )
-        rgb, hands = processor.encode(pictures), processor.encode(renders)
+        layout = processor.layout(track.camera[mask.now], request.up)
+        rgb, hands = processor.encode(pictures), processor.encode(processor.render(track, request.intrinsics))
         clip = Clip(rgb, hands, track, layout, self._prompt(request.text), request.intrinsics)
 
         def future(actions: torch.Tensor) -> Track:
