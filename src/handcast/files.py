@@ -1,6 +1,7 @@
 """Where files go, and writes that leave either the whole result or nothing."""
 
 import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -124,6 +125,11 @@ def atomic(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
+def write_json(path: Path, document: object) -> None:
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(document, indent=2) + "\n", "utf-8")
+
+
 def _publish(draft: Path, path: Path) -> None:
     """Give a file a name that nothing has. Of two writers, one is refused."""
     try:
@@ -192,15 +198,12 @@ def _publish_all(draft: Path, targets: list[Path]) -> None:
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
     """Keep other processes from writing to a folder meanwhile. The lock goes when its process does."""
-    lock = FileLock(folder / ".lock", timeout=0)
     try:
-        lock.acquire()
+        held = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise HandcastError(f"{folder} is being written by another process; wait for it") from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

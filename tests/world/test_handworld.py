@@ -22,16 +22,15 @@ from handcast.hands.skeleton import bone_lengths
 from handcast.hands.template import template
 from handcast.models import flow
 from handcast.models.batching import Track
-from handcast.models.compact.actions import RelativeLayout
-from handcast.models.handworld.actions import RawLayout, RestingLayout
+from handcast.models.compact.processor import RelativeLayout
 from handcast.models.handworld.authors import our_name, released_config
 from handcast.models.handworld.config import HandWorldConfig
 from handcast.models.handworld.network import HandWorldNetwork
-from handcast.models.handworld.processor import HandWorldProcessor
+from handcast.models.handworld.processor import HandWorldProcessor, RawLayout, RestingLayout
 from handcast.models.handworld.sampler import HandWorldSampler
 from handcast.models.world_base.clips import Clips
 from handcast.models.world_base.dits import embed_patches
-from handcast.models.world_base.sampling import States, sample
+from handcast.models.world_base.sampler import States, sample
 from handcast.training.presets import RECIPES
 
 
@@ -113,20 +112,36 @@ def test_the_authors_files_generate_from_pictures_in_bfloat16(vectors, wan, cli,
         handcast.load(vectors / "stage2.safetensors", encoders=wan).predict(episode[:13])
 
 
-def test_from_the_hub_only_the_stage_in_use_is_fetched(vectors, wan, tmp_path, monkeypatch):
-    fetched, config = [], handcast.load(vectors, encoders=wan).config
-    shutil.copy(vectors / "config.json", tmp_path)
+@pytest.fixture
+def hub(vectors, tmp_path, monkeypatch):
+    """The names of the files that a repository has, and of those that have been fetched from it."""
+    listed, fetched = ["stage2.safetensors", "stage3.safetensors"], []
 
     def snapshot(name, files, latest=False):
-        fetched.extend(shutil.copy(vectors / file, tmp_path) and file for file in files if (vectors / file).exists())
+        fetched.extend(shutil.copy(vectors / file, tmp_path) and file for file in files if file in listed)
         return tmp_path
 
     monkeypatch.setattr("handcast.models.loading.snapshot", snapshot)
-    monkeypatch.setattr("handcast.models.loading.files_of", lambda name: ["stage2.safetensors", "stage3.safetensors"])
-    # Until a file is here, the released sizes are assumed.
+    monkeypatch.setattr("handcast.models.loading.files_of", lambda name: listed)
+    return listed, fetched
+
+
+def test_a_hub_model_of_another_size_is_not_taken_for_the_released_one(vectors, wan, hub):
+    listed, fetched = hub
+    listed.append("config.json")
+    model = handcast.load("someone/HandWorld", "cpu", encoders=wan)
+    assert model.config == handcast.load(vectors, encoders=wan).config
+    model.predict(full_episode()[:13], steps=1)
+    assert fetched == ["config.json", "stage3.safetensors"]
+
+
+def test_from_the_hub_only_the_stage_in_use_is_fetched(vectors, wan, hub, tmp_path, monkeypatch):
+    (_, fetched), config = hub, handcast.load(vectors, encoders=wan).config
+    # The tiny files stand in for those of the released size, which need no config.json.
     monkeypatch.setattr("handcast.models.world.weights.HandWorldConfig", lambda **_: config)
     model = handcast.load("someone/HandWorld", "cpu", encoders=wan)
     assert fetched == []
+    shutil.copy(vectors / "config.json", tmp_path)
     model.predict(full_episode()[:13], steps=1)
     assert fetched == ["stage3.safetensors"]
     assert not torch.equal(*(model.weights.network(filming).action.head.weight for filming in (True, False)))

@@ -10,7 +10,7 @@ import torch
 
 from handcast.data import Dataset
 from handcast.data.provenance import Provenance, marks, marks_of
-from handcast.data.splits import PUBLISHED, is_divided, split_by
+from handcast.data.splits import PUBLISHED, is_divided, split_for_training
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE, read_facts
@@ -83,15 +83,12 @@ def train(
     if not checks:
         note("too few recordings to hold one out; validating on the training data")
 
-    claim = (
-        claim_run(folder, recipe, datasets, held_out, start, resume) if accelerator.is_main_process else nullcontext()
-    )
-    with claim, torch.random.fork_rng(devices=[]):
+    claim = claim_run(folder, recipe, datasets, held_out, start, resume)
+    with claim if accelerator.is_main_process else nullcontext(), torch.random.fork_rng(devices=[]):
         accelerator.wait_for_everyone()
         task.prepare(training, checks or training)
-        learned = _provenance(training, checks, set_aside) | (
-            (start and Provenance.of(read_facts(start))) or Provenance()
-        )
+        inherited = Provenance.of(read_facts(start)) if start else None
+        learned = _provenance(training, checks, set_aside) | (inherited or Provenance())
         Loop(task, replace(recipe, stages=gentle) if init else recipe, folder, accelerator, learned.facts()).run()
     return folder / MODEL_FILE
 
@@ -107,9 +104,7 @@ def _split(
         if not isinstance(dataset, Dataset) and name:
             raise HandcastError("a split needs data sets on disk; write the episodes with Dataset.write")
         if isinstance(dataset, Dataset) and (name or is_divided(dataset)):
-            dataset, val, test, description = split_by(dataset, name or "official")
-            if not dataset:
-                raise HandcastError(f"{dataset.path} has no train part in the split {name}; add more recordings")
+            dataset, val, test, description = split_for_training(dataset, name or "official")
             dataset = dataset if PUBLISHED in description else _without_copies(dataset, test)
             note(f"{dataset.path.name}: training on {len(dataset)} episodes of the split {description}")
             checks += [val] if val else []

@@ -56,8 +56,7 @@ class MotionNetwork(nn.ModuleDict):
         encoding = reader.get_submodule("inputs").read(batch.observation)  # type: ignore[operator]
         modules = (self[name] for name in (*component.builds_on, stage))
         losses = component.losses(*modules, batch, self._target(batch), encoding, generator)
-        # The codebook is told the future, so it has nothing to look for.
-        if stage == component.reader != "codebook":
+        if stage == component.reader and not component.sees_future:
             losses |= location_losses(batch.observation.inputs, encoding, batch.point)
         return losses
 
@@ -78,12 +77,14 @@ class MotionNetwork(nn.ModuleDict):
         try:
             config = TypeAdapter(MotionConfig).validate_python(facts["config"])
             stages = [stage for stage in components_of(config) if any(k.startswith(f"{stage}.") for k in tensors)]
+            if not set(facts["trained"]) <= set(stages):
+                raise KeyError("stages")
             if _least_size(config, stages) > sum(tensor.numel() for tensor in tensors.values()):
                 raise KeyError("sizes")
             with torch.random.fork_rng(devices=[]):
                 network = cls(config, stages, facts["notice"])
             network.load_state_dict(tensors)
-            network.trained = tuple(stage for stage in facts["trained"] if stage in stages)
+            network.trained = tuple(facts["trained"])
         except (ValidationError, KeyError, RuntimeError) as error:
             raise HandcastError(f"{path} has weights that do not fit its config; copy it again") from error
         return network

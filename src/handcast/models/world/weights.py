@@ -1,8 +1,9 @@
-"""From files to a network on its device, with never a second copy of the weights."""
+"""The classes of each world model, and the way from files to its network, with never a second copy of the weights."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from accelerate import cpu_offload
@@ -11,15 +12,36 @@ from pydantic import TypeAdapter, ValidationError
 from handcast.errors import HandcastError, naming
 from handcast.hands.registry import drawable_name
 from handcast.models.checkpoint import opened, read_facts, stream_tensors
-from handcast.models.handworld.authors import STAGE2, our_name, released_config
+from handcast.models.compact.network import CompactNetwork
+from handcast.models.compact.processor import CompactProcessor
+from handcast.models.compact.sampler import CompactSampler
+from handcast.models.handworld.authors import STAGE2, other_sizes, our_name, released_config
 from handcast.models.handworld.config import WAN, HandWorldConfig
-from handcast.models.world.architectures import ARCHITECTURES
+from handcast.models.handworld.network import HandWorldNetwork
+from handcast.models.handworld.processor import HandWorldProcessor
+from handcast.models.handworld.sampler import HandWorldSampler
 from handcast.models.world.config import AnyWorldConfig
 from handcast.models.world_base.config import STAGES, WorldConfig
 from handcast.models.world_base.network import KIND, WorldNetwork
+from handcast.models.world_base.processor import Processor
+from handcast.models.world_base.sampler import WorldSampler
 
 # Bytes of GPU memory that activations and the VAE need at the released size; an estimate.
 _WORKING_MEMORY = 12 * 2**30
+
+
+class Architecture(NamedTuple):
+    network: type[WorldNetwork]
+    processor: type[Processor]
+    sampler: type[WorldSampler]
+    # A recipe that trains it.
+    recipe: str
+
+
+ARCHITECTURES = {
+    "handworld": Architecture(HandWorldNetwork, HandWorldProcessor, HandWorldSampler, "world-paper"),
+    "compact": Architecture(CompactNetwork, CompactProcessor, CompactSampler, "world-small"),
+}
 
 
 class Weights:
@@ -41,7 +63,10 @@ class Weights:
         self.config: WorldConfig = HandWorldConfig(encoders=encoders or WAN, hand_model=drawable_name("mano"))
         self.notice, self.authors = "", True
         self.trained: tuple[str, ...] = STAGES
-        if here := next((path for path in paths if path.exists()), None):
+        here = next((path for path in paths if path.exists()), None)
+        if here is None and other_sizes(paths[0].parent):  # Only the weights' shapes tell the rest of its sizes.
+            here = fetch(paths[-1])
+        if here:
             with naming(here):
                 described = self._empty(here)
             self.config, self.notice, self.trained = described.config, described.notice, described.trained
@@ -68,9 +93,7 @@ class Weights:
         if facts := read_facts(path):
             network = self._described_by(facts)
         else:
-            network = ARCHITECTURES["handworld"].network.empty(
-                released_config(shapes, path.parent, self._encoders or WAN)
-            )
+            network = HandWorldNetwork.empty(released_config(shapes, path.parent, self._encoders or WAN))
             network.trained, shapes = STAGES, {our_name(name): shape for name, shape in shapes.items()}
         wanted = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
         if odd := sorted(wanted.items() ^ shapes.items()):
