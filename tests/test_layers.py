@@ -12,6 +12,7 @@ LAYERS = [
     {"geometry"},
     {"hands", "media"},
     {"data"},
+    {"grounding"},
     {"readers", "tracking", "simulation"},
     {"models"},
     {"training", "evaluation", "export", "live"},

@@ -18,10 +18,12 @@ from handcast.files import PathLike
 from handcast.geometry import intrinsics_from_fov, resize_intrinsics, rigid
 from handcast.geometry.cameras import Size, check_intrinsics
 from handcast.geometry.transforms import fit_rotation
+from handcast.grounding.following import Follower
 from handcast.media.images import Picture, as_picture, fit_within, resize
 from handcast.models.inputs.pictures import picture_inputs
 from handcast.models.loading import load_motion
 from handcast.models.lost_hands import REMEMBERED
+from handcast.models.motion.aiming import not_found
 from handcast.models.motion.model import MotionModel
 from handcast.models.requests import last_observed
 from handcast.parallel import torch_threads
@@ -39,7 +41,8 @@ class Live:
     """Takes one frame at a time, and returns a fresh forecast for each.
 
     Give each frame's `time` of capture, in seconds on any clock. Without it, frames are 1 / `fps` apart.
-    A forecast's `observed` holds that frame's hands. `text` and `point` may be changed between frames.
+    A forecast's `observed` holds that frame's hands. `text`, `point` and `destination` may be changed between frames.
+    Without a point, the sentence's thing is looked for in its first picture, and is then kept.
 
     Args:
         model: A name or file, which runs in int8 on a CPU; or a loaded model, which runs as it is.
@@ -54,6 +57,7 @@ class Live:
         text: str = "",
         *,
         point: ArrayLike | None = None,
+        destination: ArrayLike | None = None,
         fps: float = 30.0,
         fov: float | None = None,
         intrinsics: ArrayLike | None = None,
@@ -67,7 +71,8 @@ class Live:
         # Over a stream, even a narrow model repays the wait for its graph.
         dtype = None if torch.cuda.is_available() else torch.int8
         self.model = model if isinstance(model, MotionModel) else load_motion(model, dtype=dtype)
-        self.text, self.point = text, point
+        self.text, self.point, self.destination = text, point, destination
+        self._follower = Follower(self.model.ground)
         self._fps, self._fov, self._look_every, self._options = fps, fov, look_every, options
         self._K = None if intrinsics is None else check_intrinsics(np.asarray(intrinsics, float))
         self._length, self._detector = checked_hand_length(hand_length), detector
@@ -134,12 +139,17 @@ class Live:
         model, rotation = self.model, now.T_world_camera[0, :3, :3]
         # Half a frame's grace keeps a rounded time from putting a look off to the next frame.
         age = time - self._look[2] + 0.5 / self._fps if self._look else inf
-        if picture is not None and model.takes("image") and age >= self._look_every:
+        if picture is not None and (model.takes("image") or model.detector):
             self._camera_of(picture)
+        if picture is not None and model.takes("image") and age >= self._look_every:
             self._look, age = (model.observer.features(picture), rotation, time), 0
         past = self._past(now, time)
         observation = model.observe(past, self.text, point=self.point)
-        model.notes(*model.unread(self.text), *viewpoint_caveats(past))
+        grounding = model.ground(past, self.text, self.point, self.destination)
+        if self.point is None:
+            found = self._follower.step(past, self.text, picture, time)
+            grounding = found._replace(destination=grounding.destination or found.destination)
+        model.notes(*map(not_found, grounding.missing), *model.unread(self.text), *viewpoint_caveats(past))
         if not now.valid.any():
             model.notes("a frame has no hands; until they return, forecasts start from their last pose or make them up")
         # A picture that is no longer being renewed says nothing of the present.
@@ -151,7 +161,8 @@ class Live:
             observation.inputs.update(picture_inputs("image", features, K, self._size, model.config))
         # One forecast is too little work to share, and idle threads would spin against the tracker's.
         with torch_threads(1):
-            return model.forecast([observation], [last_observed(past, self.text)], **self._options)[0]
+            last = last_observed(past, self.text)
+            return model.forecast([observation], [last], groundings=[grounding], **self._options)[0]
 
     def _past(self, now: Episode, time: float) -> Episode:
         """The history on the model's clock."""

@@ -5,6 +5,7 @@ import pytest
 from factories import moving_hands, write_egodex
 
 import handcast
+from handcast.grounding.depth import Scene
 from handcast.media.video import VideoFile
 
 
@@ -32,10 +33,11 @@ def test_predict_writes_the_apis_motion_and_draws_it(cli, recording, tiny_run, t
     assert cli("predict", out / "motion.npz", "--model", tiny_run, "--out", tmp_path / "onward")[0] == 0
 
 
-def test_a_point_without_depth_is_a_stated_guess(cli, recording, tiny_run, tiny_model, tmp_path):
+def test_a_point_without_depth_is_a_stated_estimate(cli, recording, tiny_run, tiny_model, tmp_path):
     _, _, notes = cli("predict", recording, "--model", tiny_run, "--point", 31.5, 23.5, "--out", tmp_path / "out")
-    assert "guessed to be 0.5 m" in notes
-    expected = tiny_model.predict(handcast.read(recording), point=[0, 0, 0.5])
+    depth = Scene(handcast.read(recording)).place(np.array([31.5, 23.5])).depth
+    assert f"estimated: {depth:.2f} m" in notes
+    expected = tiny_model.predict(handcast.read(recording), point=[0, 0, depth])
     np.testing.assert_allclose(np.load(tmp_path / "out/motion.npz")["joints"], expected.joints, atol=1e-5)
 
 

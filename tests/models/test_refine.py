@@ -45,11 +45,20 @@ def test_one_active_hand_is_taken_smoothly_through_a_point_in_reach(seed):
     joints, offset = torch.tensor(moving_hands(seed, 30))[None], Rotation.random(rng=seed).apply([0.1, 0, 0])
     near = torch.tensor([[*(joints[0, 25, 0, 4::4].mean(0).numpy() + offset), 1]], dtype=torch.float32)
     left = torch.tensor([[True, False]])
-    shift = reaching(joints, left, near) - joints
+    shift = reaching(joints, left, near, 30) - joints
     assert ((joints + shift)[0, :, 0, 4::4].mean(1) - near[:, :3]).norm(dim=-1).min() < 0.026
     assert not shift[:, :, 1].any() and shift[0, 0, 0, 0].norm() < 0.005
-    for ignored in (near * torch.tensor([1, 1, 1, 0]), near + torch.tensor([0, 0, 1, 0])):
-        assert torch.equal(reaching(joints, left, ignored), joints)
+    assert torch.equal(reaching(joints, left, near * torch.tensor([1, 1, 1, 0]), 30), joints)
+
+
+@pytest.mark.parametrize(("metres", "arrives"), [(0.1, True), (0.45, True), (0.8, True), (1.4, False)])
+def test_a_resting_hand_sets_off_for_any_point_at_a_human_pace(metres, arrives):
+    resting, left = torch.tensor(moving_hands(0, 1)).expand(1, 30, 2, 21, 3), torch.tensor([[True, False]])
+    point = resting[0, 0, 0, 4::4].mean(0) + metres * torch.tensor([0.6, 0, 0.8])
+    tips = reaching(resting, left, torch.cat([point, torch.ones(1)])[None], 30)[0, :, 0, 4::4].mean(1)
+    gaps, speeds = (tips - point).norm(dim=-1), 30 * tips.diff(dim=0).norm(dim=-1)
+    assert (gaps[-1] < 0.01) == arrives and gaps[-1] < 0.1 * metres
+    assert speeds.max() < 2.1 and speeds[0] < 0.1 and (gaps.diff() <= 1e-6).all()
 
 
 def test_a_guess_helps_a_reach_along_and_leaves_a_resting_hand_alone():
@@ -58,7 +67,7 @@ def test_a_guess_helps_a_reach_along_and_leaves_a_resting_hand_alone():
     moving = resting + torch.linspace(0, 0.2, 30)[:, None, None, None] * ahead
     for joints, distance, expected in ((moving, 0.25, 0.05), (resting, 0.05, 0)):
         guess = torch.cat([tips + distance * ahead, torch.tensor([-0.8])])[None]
-        assert_close((reaching(joints, left, guess) - joints)[0, -1, 0, 0], expected * ahead, atol=1e-4, rtol=0)
+        assert_close((reaching(joints, left, guess, 30) - joints)[0, -1, 0, 0], expected * ahead, atol=1e-4, rtol=0)
 
 
 def test_steady_wrists_keep_true_rotations_and_do_not_flip_through_zero():

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from handcast.data import Episode
+from handcast.data import Episode, Prediction
 from handcast.data.episode import frame_at
 from handcast.errors import HandcastError, naming
-from handcast.geometry import intrinsics_from_fov, transform_points, unproject
-from handcast.geometry.cameras import GUESSED_DEPTH
+from handcast.geometry import intrinsics_from_fov, invert, transform_points, unproject
+from handcast.grounding.depth import Scene
 from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, open_footage
 from handcast.media.video import Box
 from handcast.progress import note
@@ -35,10 +37,18 @@ def open_inputs(
     crop: Box | None,
     hand_length: float | None,
     networks: Path | None,
+    index: int = 0,
 ) -> tuple[Sequence[Episode], int]:
-    """What a path holds, and the last observed frame of its first episode. A video is tracked `after` frames on."""
+    """What a path holds, and the last observed frame of its first episode. A video is tracked `after` frames on.
+
+    With an `index`, that episode alone.
+    """
     if path.suffix.lower() not in FOOTAGE_SUFFIXES:
-        episode = (episodes := read_all(path))[0]
+        episodes = read_all(path)
+        if index and (isinstance(episodes, Prediction) or not 0 <= index < len(episodes)):
+            most = 0 if isinstance(episodes, Prediction) else len(episodes) - 1
+            raise HandcastError(f"--index is {index}, which {path} has no episode for; give 0 to {most}")
+        episode = (episodes := [episodes[index]] if index else episodes)[0]
         if crop or hand_length:
             raise HandcastError("--crop and --hand-length are for photos and videos; leave them out")
         if fov is not None:
@@ -47,6 +57,8 @@ def open_inputs(
             episodes = [replace(episode, intrinsics=intrinsics_from_fov(fov, episode.size))]
         return episodes, frame_at(at, len(episode), episode.fps)
 
+    if index:
+        raise HandcastError("--index picks an episode of a data set, and this is a photo or a video; leave it out")
     from handcast.tracking.mediapipe import MediaPipeDetector
     from handcast.tracking.tracker import track_footage
 
@@ -67,18 +79,48 @@ def world_surface(past: Episode, path: Path, frame: str | None, source: Path) ->
     return transform_points(past.T_world_camera[-1], points) if in_camera else points
 
 
-def world_point(past: Episode, point: tuple[float, ...], crop: Box | None) -> np.ndarray:
-    """The point behind a pixel of the last picture, as it was before any crop."""
-    if len(point) not in (2, 3):
-        raise HandcastError("--point takes a pixel and, if you know it, a depth in metres: X Y [DEPTH]")
-    if past.intrinsics is None:
-        raise HandcastError("--point is a pixel, but this input has no intrinsics; give --fov, if it has a picture")
-    x, y, depth = (*point, GUESSED_DEPTH)[:3]
-    pixel = np.array([x, y]) - (crop or (0, 0))[:2]
-    if past.size and not ((pixel >= 0) & (pixel <= past.size[::-1])).all():
-        raise HandcastError(f"--point {x:g} {y:g} is outside the picture, which is {past.size[1]}×{past.size[0]}")
-    if not depth > 0:
-        raise HandcastError(f"the depth of --point is {depth:g}; give metres in front of the camera")
-    if len(point) == 2:
-        note(f"--point has no depth, so it is guessed to be {depth} m; give a third number to set it")
-    return transform_points(past.T_world_camera[-1], unproject(past.intrinsics, pixel[None], depth))[0]
+def world_points(
+    past: Episode, point: tuple[float, ...], to: tuple[float, ...], crop: Box | None
+) -> dict[str, np.ndarray | None]:
+    """`predict`'s point and destination, from pixels of the last picture as it was before any crop."""
+    scene = cache(lambda: Scene(past))
+
+    def behind(option: str, given: tuple[float, ...]) -> np.ndarray:
+        if len(given) not in (2, 3):
+            raise HandcastError(f"{option} takes a pixel and, if you know it, a depth in metres: X Y [DEPTH]")
+        if past.intrinsics is None:
+            raise HandcastError(
+                f"{option} is a pixel, but this input has no intrinsics; give --fov, if it has a picture"
+            )
+        pixel = np.array(given[:2]) - (crop or (0, 0))[:2]
+        if not np.isfinite(pixel).all() or (past.size and not ((pixel >= 0) & (pixel <= past.size[::-1])).all()):
+            size = f", which is {past.size[1]}×{past.size[0]}" if past.size else ""
+            raise HandcastError(f"{option} {given[0]:g} {given[1]:g} is outside the picture{size}")
+        if len(given) == 2:
+            placed = scene().place(pixel)
+            note(f"{option} has no depth, so it is estimated: {placed.depth:.2f} m; give a third number to set it")
+            return placed.point
+        if not given[2] > 0:
+            raise HandcastError(f"the depth of {option} is {given[2]:g}; give metres in front of the camera")
+        return transform_points(past.T_world_camera[-1], unproject(past.intrinsics, pixel[None], given[2]))[0]
+
+    return {"point": behind("--point", point) if point else None, "destination": behind("--to", to) if to else None}
+
+
+def named_detector(name: str | None) -> str | Literal[False] | None:
+    return False if name == "none" else name
+
+
+def note_targets(prediction: Prediction) -> None:
+    """Tell the user what the sentence was found to mean."""
+    camera = invert(prediction.observed.T_world_camera[-1])
+    for role, target in (("", prediction.target), ("the destination ", prediction.destination)):
+        if target is not None and target.box is not None and target.size is not None:
+            depth = transform_points(camera, target.point[None])[0, 2]
+            box, point = " ".join(f"{x:.0f}" for x in target.box), " ".join(f"{x:.3f}" for x in target.point)
+            note(
+                f'found {role}"{target.phrase}" (score {target.score:.2f}): box {box}, '
+                f"{100 * target.size.max():.0f} cm across, {depth:.2f} m deep; point {point}"
+                + f"; it is in the {target.held_by} hand"
+                * bool(target.held_by)
+            )

@@ -26,6 +26,27 @@ Encoders = Annotated[
 NoRefine = Annotated[
     bool, arg(help="Give the decoder's own output: no smoothing, joint limits, reaching the point or clearance.")
 ]
+Point = Annotated[
+    tuple[float, ...],
+    arg(
+        metavar="X Y [DEPTH]",
+        help="The pixel that the fingertips should reach, and its depth in metres, which is otherwise estimated. "
+        "By default, the thing that the sentence names.",
+    ),
+]
+Destination = Annotated[
+    tuple[float, ...],
+    arg(metavar="X Y [DEPTH]", help="Where they should go from there. By default, as the sentence says."),
+]
+Hand = Annotated[
+    Literal["left", "right", "both"] | None,
+    arg(help="Which hands take part. By default the sentence, the point or the model decides."),
+]
+Detector = Annotated[
+    str | None,
+    arg(metavar="NAME", help="A hub id or a folder in place of the detector that finds the sentence's thing, or none."),
+]
+Index = Annotated[int, arg(help="Which episode of a data set.")]
 Split = Annotated[
     Literal["official", "recording", "task", "object", "action", "scene"] | None,
     arg(help="Use only this split's part of the data: its train part to train, and its test part to evaluate."),

@@ -13,13 +13,15 @@ from numpy import ndarray
 from handcast.data.archives import read_arrays
 from handcast.data.episode import Episode
 from handcast.data.records import from_record, to_record
-from handcast.errors import HandcastError, check_version, naming
+from handcast.data.target import Target
+from handcast.errors import HandcastError, check_version, naming, parsing
 from handcast.files import PathLike, atomic
 from handcast.media.video import ArrayVideo
 
 VERSION = 1
 MOTION_FILE = "motion.npz"
 _SAMPLED = ("joints", "valid", "contacts", "T_world_camera", "wrist_rotations")
+_TARGETS = ("target", "destination")
 _OBSERVED = "observed_"
 
 
@@ -39,6 +41,11 @@ class Prediction(Sequence[Episode]):
     # The last observed frame, with the sentence that was used.
     observed: Episode
     hand_model: str = "builtin"
+    # What the hands were sent to, and where they were to take it.
+    target: Target | None = None
+    destination: Target | None = None
+    # For the user: what was not found or not reached. The file does not keep these.
+    remarks: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.joints)
@@ -79,6 +86,7 @@ class Prediction(Sequence[Episode]):
         arrays |= {"fps": self.fps, "version": VERSION}
         arrays |= {"text": past.text, "hand_model": self.hand_model, "observed": json.dumps(values)}
         arrays |= {_OBSERVED + name: array for name, array in observed.items()}
+        arrays |= {name: target.to_json() for name in _TARGETS if (target := getattr(self, name))}
         if past.intrinsics is not None:
             arrays["intrinsics"] = past.intrinsics
         with atomic(path, overwrite) as draft, draft.open("wb") as file:
@@ -100,8 +108,11 @@ class Prediction(Sequence[Episode]):
             )
         observed = {k.removeprefix(_OBSERVED): v for k, v in arrays.items() if k.startswith(_OBSERVED)}
         with naming(path):
+            with parsing(path, "a motion file"):
+                fields: Any = {name: Target.from_json(str(arrays[name])) for name in _TARGETS if name in arrays}
+            fields |= {name: arrays[name] for name in _SAMPLED}
             prediction = cls(
-                **{name: arrays[name] for name in _SAMPLED},
+                **fields,
                 fps=float(arrays["fps"]),
                 hand_model=str(arrays["hand_model"]),
                 observed=from_record(json.loads(str(arrays["observed"])), observed, path.parent),

@@ -31,10 +31,17 @@ class MotionScorer:
     """`runs` are models, each with its steps. Every K is scored on the first K of the same samples."""
 
     def __init__(
-        self, runs: Sequence[tuple[Any, int | None]], protocol: Protocol, ks: Sequence[int], seed: int, refine: Refine
+        self,
+        runs: Sequence[tuple[Any, int | None]],
+        protocol: Protocol,
+        ks: Sequence[int],
+        seed: int,
+        refine: Refine,
+        ground: bool = False,
     ) -> None:
         given = "motion" in protocol.inputs
         self.protocol, self.most, self.seed, self.refine = protocol, max(ks), seed, refine
+        self._ground = ground and "point" not in protocol.inputs
         self._runs = [] if given else [(model, steps, {k: _Tally() for k in ks}) for model, steps in runs]
         self._baselines = {} if given else {name: _Tally() for name in BASELINES}
         self._true_jerks: list[ndarray] = []
@@ -76,6 +83,7 @@ class MotionScorer:
                 method = {
                     "decoder": model.decoder,
                     "refine": list(chosen_refinements(self.refine, model.config.refine)),
+                    "detector": str(model.detector) if self._ground and model.detector else None,
                 }
             for k, tally in tallies.items():
                 rivals = {HOLD_STILL: self._baselines[HOLD_STILL]} | ({FIRST: first[k]} if k in first else {})
@@ -98,6 +106,10 @@ class MotionScorer:
         lasts = [last_observed(window.past, None) for window in windows]
         if (key := (model.observer.key, model.takes("object_points"))) not in asked:
             asked[key] = [self._observe(model, window, last.text) for window, last in zip(windows, lasts, strict=True)]
+        if self._ground:
+            options["groundings"] = map(
+                model.ground, (window.past for window in windows), (last.text for last in lasts)
+            )
         return model.forecast(asked[key], lasts, horizon=self.protocol.horizon, refine=self.refine, **options)
 
     def _observe(self, model: MotionModel, window: Window, text: str) -> Observation:

@@ -35,6 +35,7 @@ _MOTION: Figures = {
     "contact_f1": ("contact F1", 3),
     "perplexity": ("perplexity by level", 0),
     "decoder": ("decoder", 0),
+    "detector": ("things found by", 0),
     "refine": ("refined by", 0),
     "steps": ("steps", 0),
     "samples": ("K", 0),
@@ -85,6 +86,8 @@ class Row:
     # Of a motion model: its decoder, and the refinements that followed it.
     decoder: str | None = None
     refine: list[str] | None = None
+    # What looked for each sentence's thing, if anything did.
+    detector: str | None = None
 
 
 @dataclass(frozen=True)

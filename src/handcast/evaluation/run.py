@@ -22,7 +22,7 @@ from handcast.evaluation.report import Overlap, Report
 from handcast.files import PathLike
 from handcast.models import load
 from handcast.models.motion.model import MotionModel
-from handcast.models.refine import Refine
+from handcast.models.refine import Refine, chosen_refinements
 from handcast.progress import with_progress
 
 Counts = int | Sequence[int]
@@ -39,6 +39,7 @@ def evaluate(
     steps: Counts | None = None,
     seed: int = 0,
     refine: Refine = None,
+    ground: bool = False,
     include_trained: bool = False,
     **video_options: Any,
 ) -> Report:
@@ -50,9 +51,13 @@ def evaluate(
         split: Score its test part. By default all of the data, unless that holds its publishers' train part too.
         samples: K, in place of the protocol's. Several give a row each, and so do several `steps`.
         refine: For every motion model, as for `predict`. Each row records its own.
+        ground: Where a protocol gives a picture and a sentence but no point, look for the sentence's thing, as
+            `predict` does. It takes seconds a window.
         include_trained: Score even the episodes that a model was trained on. By default they are left out for all.
         video_options: The fields of `VideoOptions`.
     """
+    # Every model reads it, and it may be an iterator.
+    refine = None if refine is None else chosen_refinements(refine, ())
     protocol = find_protocol(protocol) if isinstance(protocol, str) else protocol
     data = data if isinstance(data, Dataset) else Dataset(data)
     loaded = [forecaster(model) for model in (models if isinstance(models, list | tuple) else [models])]
@@ -74,6 +79,7 @@ def evaluate(
             ks,
             seed,
             refine,
+            ground,
         ),
         None,
     )

@@ -12,17 +12,16 @@ from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_unused
 from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
-from handcast.geometry.cameras import Intrinsics, Size, centred_size, guess_intrinsics
+from handcast.geometry.cameras import BLANK_SIZE, Intrinsics, Size, centred_size, guess_intrinsics
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
-from handcast.media.overlay import HAND_COLOURS
+from handcast.media.overlay import CONTACT_COLOUR, DESTINATION_COLOUR, HAND_COLOURS
 from handcast.media.video import ArrayVideo, write_video
 
 LONGEST_SIDE = 960
 # Small videos are enlarged to this, so that the hands are drawn sharply.
 _SHORTEST_LONG_SIDE = 640
-_BLANK_SIZE = (480, 832)
 
 
 def write_overlay(path: PathLike, episode: Episode | Prediction) -> None:
@@ -45,13 +44,11 @@ def episode_frames(episode: Episode, caption: str = "") -> Iterator[Picture]:
         yield picture
 
 
-def forecast_frames(
-    prediction: Prediction, recording: Episode, now: int, point: ndarray | None = None
-) -> Iterator[Picture]:
+def forecast_frames(prediction: Prediction, recording: Episode, now: int) -> Iterator[Picture]:
     """Up to a second of the hands observed until frame `now`, in pale colours, then sample 0.
 
-    Lines trace the fingertips of every sample. The recording plays on behind the forecast for as long as it
-    lasts, seen from its own camera, and then holds still.
+    Lines trace the fingertips of every sample, and what they were sent to is marked. The recording plays on behind
+    the forecast for as long as it lasts, seen from its own camera, and then holds still.
     """
     fps, horizon = prediction.fps, prediction.joints.shape[1]
     before = min(round(fps), int(now / recording.fps * fps) + 1)
@@ -71,8 +68,7 @@ def forecast_frames(
         for sample, side in np.argwhere(prediction.valid[:, frame])[::-1]:
             path = transform_points(view, tips[sample, : frame + 1, side])
             overlay.draw_path(picture, K, path, 0.5 * HAND_COLOURS[side] + 0.5 * (sample > 0), 1 + int(sample == 0))
-        if point is not None:
-            overlay.draw_marker(picture, K, transform_points(view, point[None])[0])
+        _draw_targets(picture, K, view, prediction)
         overlay.draw_caption(picture, f"forecast +{(frame + 1) / fps:.2f} s")
         yield picture
 
@@ -86,6 +82,18 @@ def comparison_frames(prediction: Prediction, truth: Episode) -> Iterator[Pictur
         forecast_frames(prediction, still, 0), episode_frames(truth, f"true future ({truth.source})"), strict=False
     )
     return (np.hstack(pair) for pair in pairs)
+
+
+def _draw_targets(picture: Picture, K: Intrinsics, T_camera_world: ndarray, prediction: Prediction) -> None:
+    seen = prediction.observed
+    for target, colour in ((prediction.target, CONTACT_COLOUR), (prediction.destination, DESTINATION_COLOUR)):
+        if target is None:
+            continue
+        overlay.draw_marker(picture, K, transform_points(T_camera_world, target.point[None])[0], colour)
+        if target.box is not None:
+            own = guess_intrinsics(seen.size or BLANK_SIZE) if seen.intrinsics is None else seen.intrinsics
+            corners = transform_points(T_camera_world, target.corners(own, seen.T_world_camera[-1]))
+            overlay.draw_box(picture, K, corners, colour, f"{target.phrase} {target.score or 0:.2f}")
 
 
 def _with_hands(
@@ -117,7 +125,7 @@ def _framed(episode: Episode, joints: ndarray, frame: int = 0) -> Episode:
 def _canvas(episode: Episode) -> tuple[Intrinsics, Size]:
     K, size = episode.intrinsics, episode.size
     if size is None:
-        size = _BLANK_SIZE if K is None else (max(centred_size(K)[0], 16), max(centred_size(K)[1], 16))
+        size = BLANK_SIZE if K is None else (max(centred_size(K)[0], 16), max(centred_size(K)[1], 16))
     K = guess_intrinsics(size) if K is None else K
     growth = max(1, -(-_SHORTEST_LONG_SIDE // max(size)))
     drawn = fit_within((size[0] * growth, size[1] * growth), LONGEST_SIDE)

@@ -12,8 +12,8 @@ from handcast.geometry.transforms import rigid, unit
 
 Size = tuple[int, int]
 Intrinsics = Float[ndarray, "3 3"]
-# Metres, for a pixel whose depth is not given: about where a seated person's hands work.
-GUESSED_DEPTH = 0.5
+# What stands in for the size of a picture that an episode lacks.
+BLANK_SIZE = (480, 832)
 
 
 def intrinsics_from_fov(degrees: float, size: Size) -> Intrinsics:

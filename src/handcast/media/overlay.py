@@ -12,6 +12,8 @@ from handcast.media.raster import NEAR, Mesh, render
 
 HAND_COLOURS = np.array([[0.4, 0.8, 1.0], [0.8, 0.4, 1.0]])
 CONTACT_COLOUR = np.array([1.0, 0.35, 0.1])
+DESTINATION_COLOUR = np.array([0.3, 0.9, 0.45])
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def draw_hands(
@@ -37,18 +39,32 @@ def draw_path(picture: Picture, K: Intrinsics, points: Float[ndarray, "n 3"], co
     cv2.polylines(picture, [pixels], False, (255 * colour).tolist(), width, cv2.LINE_AA)
 
 
-def draw_marker(picture: Picture, K: Intrinsics, point: Float[ndarray, "3"]) -> None:
+def draw_marker(picture: Picture, K: Intrinsics, point: Float[ndarray, "3"], colour: ndarray) -> None:
     if point[2] > NEAR:
         centre = project(K, point).clip(-1e5, 1e5).round().astype(int).tolist()
-        cv2.circle(picture, centre, max(3, len(picture) // 70), (255 * CONTACT_COLOUR).tolist(), 2, cv2.LINE_AA)
+        cv2.circle(picture, centre, max(3, len(picture) // 70), (255 * colour).tolist(), 2, cv2.LINE_AA)
+
+
+def draw_box(picture: Picture, K: Intrinsics, corners: Float[ndarray, "4 3"], colour: ndarray, label: str) -> None:
+    """Draw a frame through corners in the camera's frame, with a label over the first."""
+    if corners[:, 2].min() > NEAR:
+        draw_path(picture, K, corners[[0, 1, 2, 3, 0]], colour, 1)
+        (width, height), _ = cv2.getTextSize(label := label[-40:], _FONT, _text_scale(picture), 1)
+        furthest = np.array(picture.shape[1::-1]) - [width, 4]
+        start = np.maximum(np.minimum(project(K, corners[0]) - [0, 5], furthest), [0, height]).astype(int).tolist()
+        cv2.putText(picture, label, start, _FONT, _text_scale(picture), (255 * colour).tolist(), 1, cv2.LINE_AA)
 
 
 def draw_caption(picture: Picture, text: str) -> None:
     """Write a short ASCII caption on a dark strip in the top left corner."""
-    scale = max(0.35, max(picture.shape[:2]) / 1500)
-    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
+    scale = _text_scale(picture)
+    (width, height), _ = cv2.getTextSize(text, _FONT, scale, 1)
     picture[: height + 14, : width + 14] //= 3
-    cv2.putText(picture, text, (7, height + 5), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA)
+    cv2.putText(picture, text, (7, height + 5), _FONT, scale, (255, 255, 255), 1, cv2.LINE_AA)
+
+
+def _text_scale(picture: Picture) -> float:
+    return max(0.35, max(picture.shape[:2]) / 1500)
 
 
 def backdrop(size: Size) -> Picture:

@@ -18,11 +18,10 @@ import torch
 from jaxtyping import Float, Int, UInt8
 from numpy import ndarray
 from PIL import Image
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from handcast.downloads.hub import encoder_folder, encoder_key
-from handcast.errors import HandcastError
+from handcast.downloads.hub import encoder_key
+from handcast.downloads.pretrained import incomplete, pretrained
 from handcast.media.images import Picture, fit_within, resize
 
 PIXELS, WORDS, STORED = "builtin/pixels", "builtin/words", "builtin/stored"
@@ -163,7 +162,7 @@ class VisionLanguageEncoder(_Encoder):
         else:
             processor, images = pretrained("AutoProcessor", self.name), None
         if not processor.chat_template:
-            raise _incomplete(self.name, "it has no chat template")
+            raise incomplete(self.name, "it has no chat template")
         if images is None and hasattr(processor.image_processor, "max_image_size"):
             # SmolVLM's would enlarge the picture again, and take up to four times as long over it.
             token = model.config.vision_config.patch_size * model.config.scale_factor
@@ -197,26 +196,6 @@ class VisionLanguageEncoder(_Encoder):
         return torch.nn.functional.rms_norm(states, states.shape[-1:]).half().cpu().numpy()
 
 
-def pretrained(source: Any, name: str, subfolder: str = "", **options: Any) -> Any:
-    """Load with a class, or one of transformers by name, from the encoder's whole folder."""
-    folder = encoder_folder(name, subfolder)
-    if isinstance(source, str):
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        source, options = getattr(transformers, source), options | {"trust_remote_code": False}
-    try:
-        loaded = source.from_pretrained(str(folder), local_files_only=True, **options)
-        # From a folder without its files, a tokenizer is made all the same, and knows no word.
-        tokenizer = getattr(loaded, "tokenizer", loaded)
-        if hasattr(tokenizer, "get_added_vocab") and len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:
-            raise ValueError("its tokenizer has no vocabulary")
-    except (OSError, ValueError, SafetensorError) as error:
-        raise _incomplete(name, str(error).strip().partition("\n")[0]) from error
-    return loaded
-
-
 def reading_caveats(tokenizer: Any, text: str, longest: int) -> list[str]:
     """What of a sentence a tokenizer drops: words that it does not know or can only spell, and what does not fit."""
 
@@ -233,8 +212,3 @@ def reading_caveats(tokenizer: Any, text: str, longest: int) -> list[str]:
     if len(tokenizer.encode(text, truncation=True, max_length=longest + 1)) > longest:
         caveats.append(f"reads only the sentence's first {longest} tokens; shorten it")
     return caveats
-
-
-def _incomplete(name: str, reason: str) -> HandcastError:
-    fix = "copy all of its files" if Path(name).is_dir() else "connect to the model hub once to download it whole"
-    return HandcastError(f"could not load the encoder {name} ({reason}); {fix}")

@@ -13,7 +13,7 @@ from handcast.errors import HandcastError, naming, parsing
 from handcast.files import PathLike
 from handcast.models.checkpoint import MODEL_FILE, read_facts
 from handcast.models.handworld.authors import SIZES_FILE, STAGE2, STAGE3
-from handcast.models.motion.model import MotionModel
+from handcast.models.motion.model import Detector, MotionModel
 from handcast.models.motion.network import MotionNetwork
 
 # diffusers takes seconds to import, which a motion model should not wait for.
@@ -28,6 +28,7 @@ def load(
     device: str | None = None,
     decoder: str | None = None,
     *,
+    detector: Detector = None,
     dtype: torch.dtype | None = None,
     offload: bool | None = None,
     encoders: PathLike | None = None,
@@ -38,6 +39,8 @@ def load(
 
     Args:
         decoder: For a motion model, in place of its own: "flow", "latentact", "latentactdiff" or "planner".
+        detector: What finds a sentence's thing for a motion model: a hub id or a folder in place of the default, a
+            function like `ThingDetector`, or False for none.
         dtype: The type to compute in. docs/speed.md gives the defaults; `torch.float32` is the exact path.
         offload: Keep a world model's blocks in the CPU's memory between uses. By default, if the GPU is too small.
         encoders: For a world model, a folder or hub id in place of the one that its config names.
@@ -49,7 +52,7 @@ def load(
         with parsing(paths[0], "a checkpoint"):
             learned = Provenance.of(facts := read_facts(paths[0]) if paths[0].exists() else {})
         if facts.get("kind", "world model") != "world model":
-            loaded = MotionModel(MotionNetwork.read(paths[0]).to(device), str(model), decoder, dtype)
+            loaded = MotionModel(MotionNetwork.read(paths[0]).to(device), str(model), decoder, dtype, detector)
         else:
             from handcast.models.world import model as world
             from handcast.models.world.weights import Weights

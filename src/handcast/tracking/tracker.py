@@ -10,6 +10,8 @@ from handcast.data import Episode
 from handcast.errors import HandcastError, naming
 from handcast.files import PathLike, content_digest
 from handcast.geometry import resize_intrinsics, rigid
+from handcast.grounding.detector import OpenVocabularyDetector
+from handcast.grounding.labels import with_point
 from handcast.media.footage import FPS, Footage, open_footage
 from handcast.media.images import fit_within
 from handcast.media.video import Box
@@ -32,6 +34,7 @@ def track(
     crop: Box | None = None,
     hand_length: float | None = None,
     text: str = "",
+    point: bool = False,
     detector: HandDetector | None = None,
 ) -> Episode:
     """Find the hands in a first-person video or photo, in metres, at 30 frames a second.
@@ -41,6 +44,7 @@ def track(
         intrinsics: Its 3×3 matrix, in place of `fov`. With neither, EXIF is used, or else a guess.
         crop: Left, top, right and bottom of the part to use, in upright pixels.
         hand_length: Metres from the wrist to the middle fingertip. Every distance scales with it.
+        point: Also find the `point` at which a hand meets the thing that `text` names, if it does.
         detector: A replacement for MediaPipe's networks.
     """
     footage = open_footage(path, fov, intrinsics, crop)
@@ -48,7 +52,8 @@ def track(
         note(remark)
     with naming(path):
         episode, name = track_footage(footage, hand_length, detector), Path(path).name
-    return replace(episode, name=name, text=text, labels={"recording": recording_label(name, Path(path))})
+    episode = replace(episode, name=name, text=text, labels={"recording": recording_label(name, Path(path))})
+    return with_point(episode, OpenVocabularyDetector()) if point else episode
 
 
 def recording_label(name: str, path: Path) -> str:

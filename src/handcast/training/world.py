@@ -12,11 +12,11 @@ from diffusers import WanTransformer3DModel
 from torch import Generator, Tensor, nn
 
 from handcast.data import Episode
+from handcast.downloads.pretrained import pretrained
 from handcast.errors import HandcastError
 from handcast.geometry import resize_intrinsics
 from handcast.media.images import fit_within
 from handcast.media.video import ArrayVideo
-from handcast.models.encoders import pretrained
 from handcast.models.handworld.network import HandWorldNetwork
 from handcast.models.world.weights import ARCHITECTURES, Weights
 from handcast.models.world_base.clips import Problem

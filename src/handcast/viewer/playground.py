@@ -16,7 +16,7 @@ from handcast.export import export_to
 from handcast.export.results import HANDS
 from handcast.files import PathLike
 from handcast.geometry import transform_points, unproject
-from handcast.geometry.cameras import GUESSED_DEPTH
+from handcast.grounding import depth
 from handcast.models.loading import find_model, load_motion
 from handcast.models.motion.model import MotionModel
 from handcast.viewer.scene import MOST_SAMPLES, Scene
@@ -36,7 +36,7 @@ class SharedModel:
             if not isinstance(self._model, MotionModel):
                 self._model = load_motion(self._model)
             prediction = self._model.predict(past, **options)
-            return prediction, self._model.caveats(past, prediction.observed.text)
+            return prediction, [*prediction.remarks, *self._model.caveats(past, prediction.observed.text)]
 
 
 class Playground:
@@ -51,7 +51,7 @@ class Playground:
             self.sentence = gui.add_text("Sentence", "")
             self._pixel = gui.add_text("Point", "", disabled=True)
             self._depth = gui.add_number(
-                "Depth, m", GUESSED_DEPTH, min=0.05, max=5.0, step=0.01, hint="A guess, until you set it"
+                "Depth, m", 0.5, min=0.05, max=5.0, step=0.01, hint="Estimated at each click; you can then set it"
             )
             self._hand = gui.add_dropdown("Hand", ("model's choice", "left", "right", "both"))
             self._samples = gui.add_number("Samples", 5, min=1, max=MOST_SAMPLES, step=1)
@@ -82,12 +82,14 @@ class Playground:
         self._ray, self._pixel.value = None, "Click the picture"
         if pixel is not None:
             self._ray = unproject(self._scene.intrinsics, pixel), self._scene.recording.T_world_camera[frame]
+            self._depth.value = round(depth.Scene(self._scene.recording[: frame + 1]).place(pixel).depth, 2)
             self._pixel.value = "Pixel {}, {}".format(*np.rint(pixel).astype(int))
         self.refresh()
 
     def refresh(self) -> None:
         assert self._scene is not None
-        self._scene.mark(self.point)
+        found = self._scene.forecast.target if self._scene.forecast else None
+        self._scene.mark(found.point if self._ray is None and found and found.phrase else self.point)
         self._clear.visible = self._ray is not None
         for button in self._downloads.values():
             button.visible = self._scene.forecast is not None

@@ -12,14 +12,14 @@ from scipy.spatial.transform import Rotation
 from handcast.data import Episode, Prediction
 from handcast.export.rig import upright
 from handcast.geometry import invert, project, transform_points, unit, unproject
-from handcast.geometry.cameras import guess_intrinsics, vertical_angle
+from handcast.geometry.cameras import BLANK_SIZE, guess_intrinsics, vertical_angle
 from handcast.hands.registry import drawable_name, hand_model
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.images import Picture, fit_within
 from handcast.media.overlay import CONTACT_COLOUR, HAND_COLOURS
 
 _TRUE_COLOURS = np.array([[0.45, 0.85, 0.5]] * 2)
-_LONGEST_SIDE, _BLANK_SIZE = 720, (480, 640)
+_LONGEST_SIDE = 720
 # A frame that is further ahead than this is sought, and not decoded up to.
 _NEAR_FRAMES = 30
 MOST_SAMPLES = 10
@@ -34,7 +34,7 @@ class Scene:
         # The last frame that the forecast observed.
         self.now = 0
         self._samples: list[Episode] = []
-        self._size = recording.size or _BLANK_SIZE
+        self._size = recording.size or BLANK_SIZE
         self.intrinsics = guess_intrinsics(self._size) if recording.intrinsics is None else recording.intrinsics
         self._nodes: dict[str, Any] = {}
         self._decoded: tuple[int, Picture, Iterator[Picture]] | None = None

@@ -17,6 +17,7 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
         model: A bundled name, a run folder, a checkpoint or a model hub id.
         overwrite: Replace the files of an earlier demo.
     """
+    from handcast.cli.inputs import note_targets
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import comparison_frames
     from handcast.export.results import result_folder
@@ -29,6 +30,7 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
         forecaster, episode = load_motion(model), Simulator(_SEED).episode(scene)
         note(f'simulated scene {scene}: "{episode.text}"')
         prediction = forecaster.predict(episode[:1], samples=5, horizon=min(_HORIZON, len(episode) - 1))
+        note_targets(prediction)
         # The same scene with more pixels, for people to look at.
         write_forecast(draft, prediction, comparison_frames(prediction, Simulator(_SEED, (384, 672)).episode(scene)))
     forecaster.notes(*forecaster.caveats(prediction.observed))

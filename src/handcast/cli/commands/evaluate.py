@@ -20,6 +20,7 @@ def main(
     include_trained: bool = False,
     decoder: tuple[str, ...] = (),
     no_refine: NoRefine = False,
+    ground: bool = False,
     encoders: Encoders = None,
     frame_encoder: str = "facebook/dinov2-small",
     hand_encoder: str = "facebook/dinov2-small",
@@ -45,6 +46,7 @@ def main(
         seed: For the samples after the first.
         include_trained: Score even the episodes that a model was trained on.
         decoder: Score each model with each of these, in place of its own: flow, latentact, latentactdiff or planner.
+        ground: Look for each sentence's thing in the picture, as predict does. It takes seconds a window.
         frame_encoder: For the Fréchet distance between generated and true frames.
         hand_encoder: For the similarity of the hands' regions. HandWorld's paper uses CLIP.
         frame_stride: The encoders see every this many frames.
@@ -78,6 +80,7 @@ def main(
         steps=steps,
         seed=seed,
         refine=False if no_refine else None,
+        ground=ground,
         include_trained=include_trained,
         frame_encoder=frame_encoder,
         hand_encoder=hand_encoder,

@@ -4,7 +4,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import Crop, Encoders, FieldOfView, HandLength, Networks
+from handcast.cli.options import (
+    Crop,
+    Destination,
+    Detector,
+    Encoders,
+    FieldOfView,
+    Hand,
+    HandLength,
+    Index,
+    Networks,
+    Point,
+)
 from handcast.errors import HandcastError
 from handcast.progress import note
 
@@ -19,10 +30,15 @@ def main(
     out: Path,
     model: str = "world-small",
     at: Annotated[float | None, arg(metavar="SECONDS")] = None,
+    index: Index = 0,
+    point: Point = (),
+    to: Destination = (),
+    hand: Hand = None,
     motion: Annotated[Path | None, arg(metavar="PATH")] = None,
     no_video: bool = False,
     recover: bool = False,
     motion_model: str = "motion-small",
+    detector: Detector = None,
     fov: FieldOfView = None,
     crop: Crop = None,
     hand_length: HandLength = None,
@@ -46,7 +62,8 @@ def main(
         motion: An episode, a data set or a prediction for the video to follow. Otherwise the motion is forecast.
         no_video: Forecast the motion alone.
         recover: Give the motion that the video shows after --at, which is then 0.4 s by default.
-        motion_model: Proposes the hands where the input has too little history, as a photo has.
+        motion_model: Proposes the hands where the input has too little history, as a photo has, or where --point,
+            --to or --hand is given.
         horizon: Frames to make after the observed ones. More than one clip's worth rolls out.
         steps: Steps of the sampler, in place of the model's.
         solver: In place of the model's.
@@ -54,7 +71,7 @@ def main(
         seed: For the sampler's noise.
         overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import input_files, open_inputs
+    from handcast.cli.inputs import input_files, named_detector, note_targets, open_inputs, world_points
     from handcast.data import Prediction
     from handcast.data.finding import GENERATED
     from handcast.data.prediction import MOTION_FILE
@@ -65,36 +82,44 @@ def main(
 
     if motion and (no_video or recover):
         raise HandcastError("--motion gives the motion, and --no-video and --recover ask for it; leave one out")
+    if (aimed := bool(point or to or hand)) and (motion or recover):
+        raise HandcastError(
+            "--point, --to and --hand steer a forecast, and --motion and --recover make none; leave some out"
+        )
     names = [MOTION_FILE] if no_video or recover else [MOTION_FILE, GENERATED]
     with result_folder(out, names, overwrite, chain([model, motion_model], input_files(input, motion))) as draft:
         own_motion = motion is not None and motion.resolve() == input.resolve()
         at = at if at is not None else 0.4 if recover else 0 if own_motion else None
         # One frame more than a rollout may have, so that a longer video is refused and not cut short.
         after = (horizon or LONGEST_HORIZON + 1) * (recover or own_motion)
-        episodes, now = open_inputs(input, at, after, fov, crop, hand_length, networks)
+        episodes, now = open_inputs(input, at, after, fov, crop, hand_length, networks, index)
         recording = episodes[0]
         past, given = recording[: now + 1], recording[now:] if own_motion else _open_motion(motion)
         if isinstance(episodes, Prediction) and GENERATED in names:
-            past, given = episodes.observed, episodes if own_motion or not motion else given
+            past, given = episodes.observed, episodes if own_motion or not (motion or aimed) else given
+        points = world_points(past, point, to, crop)
         world = load_world(model, encoders)
         options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
         proposer = None
-        if given is None and not world.can_forecast(past):
+        if given is None and (aimed or not world.can_forecast(past)):
             if recover:
                 raise HandcastError(
                     f"--recover needs {world.config.history} frames with a hand first; give a later --at"
                 )
-            note(f"the input has under {world.config.history} frames of hands, so {motion_model} proposes them")
-            proposer = load_motion(motion_model)
+            if not aimed:
+                note(f"the input has under {world.config.history} frames of hands, so {motion_model} proposes them")
+            proposer = load_motion(motion_model, detector=named_detector(detector))
+            given = world.propose(past, proposer, text=text, horizon=horizon, hand=hand, **points)
+            note_targets(given)
         if recover:
             last = None if horizon is None else now + 1 + round(horizon * recording.fps / world.config.fps)
             world.recover(recording[:last], now, **options).save(draft / MOTION_FILE)
-        elif no_video and proposer:
-            world.propose(past, proposer, text=text, horizon=horizon).save(draft / MOTION_FILE)
+        elif no_video and isinstance(given, Prediction):
+            given.save(draft / MOTION_FILE)
         elif no_video:
             world.predict(past, horizon=horizon, **options).save(draft / MOTION_FILE)
         elif given is None:
-            write_generation(draft, world.generate(past, horizon=horizon, motion_model=proposer, **options))
+            write_generation(draft, world.generate(past, horizon=horizon, **options))
         else:
             write_generation(draft, world.film(past, given, horizon=horizon, guidance=guidance, **options))
     world.notes(*world.caveats())

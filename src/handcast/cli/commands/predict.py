@@ -4,7 +4,18 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import Crop, FieldOfView, HandLength, Networks, NoRefine
+from handcast.cli.options import (
+    Crop,
+    Destination,
+    Detector,
+    FieldOfView,
+    Hand,
+    HandLength,
+    Index,
+    Networks,
+    NoRefine,
+    Point,
+)
 
 
 def main(
@@ -14,7 +25,9 @@ def main(
     out: Path,
     model: str = "motion-small",
     at: Annotated[float | None, arg(metavar="SECONDS")] = None,
-    point: Annotated[tuple[float, ...], arg(metavar="X Y [DEPTH]")] = (),
+    index: Index = 0,
+    point: Point = (),
+    to: Destination = (),
     goal: Annotated[Path | None, arg(metavar="IMAGE")] = None,
     object: Annotated[Path | None, arg(metavar="FILE")] = None,
     object_frame: Literal["camera", "world"] | None = None,
@@ -22,28 +35,27 @@ def main(
     crop: Crop = None,
     hand_length: HandLength = None,
     networks: Networks = None,
-    hand: Literal["left", "right", "both"] | None = None,
+    hand: Hand = None,
     horizon: Annotated[int | None, arg(metavar="FRAMES")] = None,
     samples: int = 1,
     steps: int | None = None,
     seed: int = 0,
     decoder: str | None = None,
+    detector: Detector = None,
     no_refine: NoRefine = False,
     overwrite: bool = False,
 ) -> None:
     """Forecast the hands' motion, and write motion.npz, overlay.mp4 and hands.glb.
 
     Args:
-        input: A photo, a video or an episode file.
+        input: A photo, a video, an episode file or a data set.
         text: What the hands are to do. By default, the episode's own sentence.
         out: The folder to write to.
         model: A bundled name, a run folder, a checkpoint or a model hub id.
         at: The last observed moment. By default, the end.
-        point: The pixel that the fingertips should reach, and its depth in metres.
         goal: A picture of how the motion ends.
         object: A mesh or a point cloud of the object, in metres, where it stands at the last observed moment.
         object_frame: That file's frame: by default the last camera's for a photo or video, and an episode's world.
-        hand: Which hands take part. By default the model decides.
         horizon: Frames to predict: 30 by default, at 30 a second.
         samples: Futures to draw. The first is the best single guess.
         steps: Steps of the flow decoder, in place of the model's.
@@ -51,22 +63,21 @@ def main(
         decoder: In place of the model's own: flow, latentact, latentactdiff or planner.
         overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import input_files, open_inputs, world_point, world_surface
+    from handcast.cli.inputs import input_files, named_detector, note_targets, open_inputs, world_points, world_surface
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import forecast_frames
     from handcast.export.results import result_folder
     from handcast.models.loading import load_motion
 
     with result_folder(out, FORECAST_FILES, overwrite, chain([goal, object, model], input_files(input))) as draft:
-        episodes, now = open_inputs(input, at, horizon or 60, fov, crop, hand_length, networks)
+        episodes, now = open_inputs(input, at, horizon or 60, fov, crop, hand_length, networks, index)
         recording, past = episodes[0], episodes[0][: now + 1]
-        target = world_point(past, point, crop) if point else None
+        points = world_points(past, point, to, crop)
         surface = world_surface(past, object, object_frame, input) if object else None
-        forecaster = load_motion(model, decoder)
+        forecaster = load_motion(model, decoder, detector=named_detector(detector))
         prediction = forecaster.predict(
             past,
             text=text,
-            point=target,
             goal=goal,
             object_points=surface,
             hand=hand,
@@ -75,7 +86,9 @@ def main(
             steps=steps,
             seed=seed,
             refine=False if no_refine else None,
+            **points,
         )
-        write_forecast(draft, prediction, forecast_frames(prediction, recording, now, target))
+        note_targets(prediction)
+        write_forecast(draft, prediction, forecast_frames(prediction, recording, now))
     forecaster.notes(*forecaster.caveats(past, text))
     print(*(out / name for name in FORECAST_FILES), sep="\n")

@@ -15,6 +15,7 @@ def main(
     crop: Crop = None,
     hand_length: HandLength = None,
     recording: Annotated[str | None, arg(metavar="PATTERN")] = None,
+    points: bool = False,
     networks: Networks = None,
     workers: int | None = None,
 ) -> None:
@@ -29,6 +30,7 @@ def main(
         captions: A table with the columns video and text.
         recording: For clips that were cut from one recording: a regular expression for the part of their paths that
             they share, or with a group around it. A split keeps them together.
+        points: Also store where a hand meets the thing that each caption names, as a model-labelled contact point.
         workers: Processes to use. By default, one a core.
     """
     from handcast.tracking.folders import track_folder
@@ -45,5 +47,10 @@ def main(
         workers=workers,
     )
     print(f"{out}: {len(tracked)} episodes with model-labelled hands")
+    if points:
+        from handcast.grounding.detector import OpenVocabularyDetector
+        from handcast.grounding.labels import add_points
+
+        print(f"{out}: {add_points(out, OpenVocabularyDetector())} episodes with a model-labelled point")
     if skipped:
         raise HandcastError(f"{len(skipped)} files were skipped; mend them and run this again to add them")

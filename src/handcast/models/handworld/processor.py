@@ -16,6 +16,7 @@ from torch import Tensor
 
 from handcast.data.cache import cached
 from handcast.downloads.hub import encoder_key
+from handcast.downloads.pretrained import pretrained
 from handcast.errors import HandcastError
 from handcast.geometry import invert, rigid, transform_points, unit
 from handcast.geometry.cameras import Intrinsics, Size
@@ -23,7 +24,7 @@ from handcast.hands.template import template
 from handcast.media.raster import Light
 from handcast.media.video import Box, Video
 from handcast.models.batching import Track
-from handcast.models.encoders import pretrained, reading_caveats
+from handcast.models.encoders import reading_caveats
 from handcast.models.handworld.config import HandWorldConfig
 from handcast.models.world_base.actions import Layout
 from handcast.models.world_base.clips import Latents, Pictures

@@ -13,7 +13,7 @@ from handcast.models.inputs.base import Input
 
 # Metres from the camera. A point further off is taken for a slip of units.
 _FURTHEST = 10.0
-_REACHED = 0.05
+REACHED = 0.05
 
 
 def homogeneous(points: ArrayLike) -> Float[ndarray, "*n 4"]:
@@ -23,7 +23,7 @@ def homogeneous(points: ArrayLike) -> Float[ndarray, "*n 4"]:
 
 def not_reached(points: Float[ndarray, "*n 4"], frames: Track) -> bool:
     tips = frames.joints[frames.valid][:, FINGERTIPS].mean(1, keepdims=True)
-    return np.linalg.norm(tips - points[..., :3], axis=-1).min() >= _REACHED
+    return np.linalg.norm(tips - points[..., :3], axis=-1).min() >= REACHED
 
 
 def require_within_reach(name: str, points: Float[ndarray, "*n 3"], past: Episode) -> None:
@@ -32,12 +32,12 @@ def require_within_reach(name: str, points: Float[ndarray, "*n 3"], past: Episod
         raise HandcastError(f"{name} is {distance:.0f} m from the camera; give it in metres, within reach")
 
 
-def _check(point: ArrayLike, past: Episode) -> None:
+def check_point(point: ArrayLike, past: Episode, name: str = "point") -> None:
     point = np.asarray(point, np.float32)
     if point.shape != (3,) or not np.isfinite(point).all():
-        raise HandcastError(f"point is {point.tolist()}; give x, y and z in metres, in the episode's world")
-    require_within_reach("the point", point, past)
+        raise HandcastError(f"{name} is {point.tolist()}; give x, y and z in metres, in the episode's world")
+    require_within_reach(f"the {name}", point, past)
 
 
 # A guess may stand in for it, so `InputEncoder` makes its token after all the others.
-POINT = Input("a point", None, Episode.point_after, homogeneous, _check, geometric=True, outlasts=not_reached)
+POINT = Input("a point", None, Episode.point_after, homogeneous, check_point, geometric=True, outlasts=not_reached)

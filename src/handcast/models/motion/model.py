@@ -1,8 +1,9 @@
 """The motion model as users meet it: episodes in, predictions out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
@@ -12,13 +13,20 @@ from torch.utils._pytree import tree_map_only
 
 from handcast.data import Episode, Prediction
 from handcast.data.provenance import Provenance
+from handcast.data.target import Target
 from handcast.data.viewpoint import viewpoint_caveats
 from handcast.errors import HandcastError
 from handcast.files import PathLike
+from handcast.grounding.depth import Scene
+from handcast.grounding.detector import PROPOSER, OpenVocabularyDetector, ThingDetector
+from handcast.grounding.sentence import read_instruction
+from handcast.grounding.targets import Grounding, ground
 from handcast.media.images import Picture
 from handcast.models.batching import to_device
 from handcast.models.inputs import INPUTS
 from handcast.models.inputs.observation import Observation
+from handcast.models.inputs.point import check_point
+from handcast.models.motion.aiming import aim, finished
 from handcast.models.motion.network import MotionNetwork
 from handcast.models.motion.observer import Observer
 from handcast.models.motion.rollout import roll_out
@@ -32,6 +40,8 @@ from handcast.models.requests import as_episodes, checked_counts, last_observed,
 from handcast.parallel import torch_threads
 from handcast.progress import Notes
 
+# A hub id or a folder, any `ThingDetector`, None for the default, or False for none.
+Detector = ThingDetector | PathLike | Literal[False] | None
 _ROWS_AT_ONCE = 256
 
 
@@ -39,7 +49,12 @@ class MotionModel:
     """Made by `handcast.load`."""
 
     def __init__(
-        self, network: MotionNetwork, name: str = "", decoder: str | None = None, dtype: torch.dtype | None = None
+        self,
+        network: MotionNetwork,
+        name: str = "",
+        decoder: str | None = None,
+        dtype: torch.dtype | None = None,
+        detector: Detector = None,
     ) -> None:
         self.network, self.config, self.notice, self.name = network, network.config, network.notice, name
         # Tells the user of what a forecast could not use.
@@ -48,6 +63,8 @@ class MotionModel:
         self.device = network.space.mean_state.device
         self.sampler, self.observer = Sampler(network, self.decoder), Observer(self.config, str(self.device))
         self._run = runner_for(self.sampler, dtype)
+        # Finds the thing that a sentence names. With None, the model goes by its own reading of the picture.
+        self.detector = self._detector(detector)
         self.learned_from: Provenance | None = None
 
     def __repr__(self) -> str:
@@ -63,6 +80,7 @@ class MotionModel:
         *,
         text: str | Sequence[str | None] | None = None,
         point: ArrayLike | Sequence[ArrayLike | None] | None = None,
+        destination: ArrayLike | Sequence[ArrayLike | None] | None = None,
         goal: Picture | PathLike | Sequence[Picture | PathLike | None] | None = None,
         object_points: ArrayLike | Sequence[ArrayLike | None] | None = None,
         hand: str | None = None,
@@ -79,17 +97,19 @@ class MotionModel:
             episode: Gives the hands' history, the last picture and the sentence, as far as it has them.
                 Without one, the world is the frame of a camera that sees no hands.
             text: A sentence in place of the episode's; "" for none.
-            point: Where the fingertips should meet the object, in metres in the world.
+            point: Where the fingertips should meet the object, in metres in the world. Without it, the thing
+                that the sentence names is looked for in the last picture, and the result's `target` has it.
+            destination: Where they should go from there, in place of any that the sentence names.
             goal: A picture of the last future frame, or its file.
             object_points: n×3 points on the surface of the object, in metres in the world, in the last frame.
-            hand: "left", "right" or "both". By default the model decides.
+            hand: "left", "right" or "both". By default the sentence, the point or the model decides.
             horizon: Frames to predict, at the model's rate. Past the model's own horizon it rolls out.
             samples: Sample 0 is the best single guess, and is the same for every seed.
             steps: Steps of the flow decoder, or of LatentActDiff.
             refine: True for all refinements, False for none, or some of "smooth", "limits", "reach" and "clear".
                 By default, those that the model's recipe names.
 
-        With a list of episodes, `text`, `point`, `goal` and `object_points` may each be a list too.
+        With a list of episodes, `text`, `point`, `destination`, `goal` and `object_points` may each be a list too.
         """
         episode = Episode.without_hands() if episode is None else episode
         episodes = as_episodes(episode)
@@ -104,18 +124,40 @@ class MotionModel:
             self.observe(past, last.text, **{name: values[row] for name, values in given.items()})
             for row, (past, last) in enumerate(zip(episodes, lasts, strict=True))
         ]
-        predictions = self.forecast(observations, lasts, hand, horizon, samples, steps, seed, refine)
-        for past, last in zip(episodes, lasts, strict=True):
+        destinations = one_each("destination", destination, episodes, _is_one(destination, 0))
+        # Lazily, so that a slip in the options does not wait for the detector.
+        groundings = map(self.ground, episodes, (last.text for last in lasts), given["point"], destinations)
+        predictions = self.forecast(observations, lasts, hand, horizon, samples, steps, seed, refine, groundings)
+        for past, last, prediction in zip(episodes, lasts, predictions, strict=True):
             # An episode with neither hands nor pictures asks for hands to be made up.
             lost = self.observer.lost(past) if past.video is not None or past.observed[1].any() else []
-            self.notes(*self._named(self.observer.ignored(last)), *lost, *viewpoint_caveats(past))
+            self.notes(*self._named(self.observer.ignored(last)), *lost, *viewpoint_caveats(past), *prediction.remarks)
         return predictions[0] if isinstance(episode, Episode) else predictions
+
+    def ground(
+        self,
+        past: Episode,
+        text: str,
+        point: ArrayLike | None = None,
+        destination: ArrayLike | None = None,
+        picture: Picture | None = None,
+    ) -> Grounding:
+        """What a request means. A point leaves the detector out. `picture` is for an episode that has no video."""
+        if destination is not None:
+            check_point(destination, past, "destination")
+            self._require("point")
+        instruction = read_instruction(text)
+        grounding = Grounding(hand=instruction.hand)
+        if point is not None:
+            grounding = grounding._replace(target=Target(np.asarray(point)))
+        elif self.detector and instruction.names_anything and (past.video is not None or picture is not None):
+            instruction = instruction if destination is None else replace(instruction, destination=None)
+            grounding = ground(Scene(past, picture), instruction, self.detector)
+        return grounding if destination is None else grounding._replace(destination=Target(np.asarray(destination)))
 
     def observe(self, past: Episode, text: str, **given: Any) -> Observation:
         """The first half of `predict`."""
-        for name in (name for name, value in given.items() if value is not None and not self.takes(name)):
-            phrase = "a goal image" if name == "goal" else INPUTS[name].phrase
-            raise HandcastError(f"{self.name} was not trained with {phrase}; leave it out, or train one that is")
+        self._require(*(name for name, value in given.items() if value is not None))
         return self.observer(past, text, **given)
 
     @torch.no_grad()
@@ -129,6 +171,7 @@ class MotionModel:
         steps: int | None = None,
         seed: int = 0,
         refine: Refine = None,
+        groundings: Iterable[Grounding] | None = None,
     ) -> list[Prediction]:
         """The second half, for a caller that keeps parts of its observations. `lasts` are their last frames."""
         config, refinements = self.config, chosen_refinements(refine, self.config.refine)
@@ -140,17 +183,21 @@ class MotionModel:
         )
         if hand is not None and hand not in HAND_CHOICES:
             raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
-        choice = UNDECIDED if hand is None else HAND_CHOICES.index(hand)
+        meant, steered = [Grounding()] * len(lasts) if groundings is None else list(groundings), "reach" in refinements
+        aims = [aim(row, grounding, hand, steered) for row, grounding in zip(observations, meant, strict=True)]
 
         def sample(observation: Observation, hands: Tensor, noise: Noise) -> Samples:
             return self._sample(observation, hands, noise, step_count, refinements)
 
         predictions, size = [], max(1, _ROWS_AT_ONCE // samples)
-        for start in range(0, len(observations), size):
-            arrays = roll_out(sample, config, observations[start : start + size], choice, horizon, samples, seed)
-            for row, last in enumerate(lasts[start : start + size]):
+        for start in range(0, len(aims), size):
+            part = aims[start : start + size]
+            choices = [UNDECIDED if aimed.hand is None else HAND_CHOICES.index(aimed.hand) for aimed in part]
+            arrays = roll_out(sample, config, [aimed.observation for aimed in part], choices, horizon, samples, seed)
+            for row, aimed in enumerate(part):
                 own: list[Any] = [array[row * samples : (row + 1) * samples] for array in arrays]
-                predictions.append(Prediction(*own, config.fps, last, config.contact_mesh))  # type: ignore[call-arg]
+                own += [config.fps, lasts[start + row], config.contact_mesh]
+                predictions.append(finished(Prediction(*own), aimed, meant[start + row], steered))
         return predictions
 
     def takes(self, name: str) -> bool:
@@ -169,6 +216,19 @@ class MotionModel:
     def unread(self, text: str) -> list[str]:
         """What of a sentence does not reach the model."""
         return self._named(self.observer.unread(text))
+
+    def _require(self, *names: str) -> None:
+        for name in (name for name in names if not self.takes(name)):
+            phrase = "a goal image" if name == "goal" else INPUTS[name].phrase
+            raise HandcastError(f"{self.name} was not trained with {phrase}; leave it out, or train one that is")
+
+    def _detector(self, asked: Detector) -> ThingDetector | None:
+        """A model with built-in encoders is one that must run offline, and so has none unless it is asked to."""
+        offline = self.config.image_encoder.startswith("builtin/")
+        if asked is False or (asked is None and (offline or not self.takes("point"))):
+            return None
+        self._require("point")
+        return asked if callable(asked) else OpenVocabularyDetector(str(asked or PROPOSER), device=str(self.device))
 
     def _named(self, caveats: list[str]) -> list[str]:
         return [f"{self.name} {caveat}" for caveat in caveats]

@@ -11,6 +11,7 @@ from handcast.geometry import transform_points
 from handcast.models.batching import Track, collate
 from handcast.models.inputs import INPUTS
 from handcast.models.inputs.observation import Observation
+from handcast.models.motion.aiming import DESTINATION
 from handcast.models.motion.sampler import Samples
 from handcast.models.motion_base.config import MotionConfig
 from handcast.models.motion_base.hand_choice import choice_of
@@ -22,18 +23,18 @@ def roll_out(
     sample: Callable[[Observation, Tensor, Noise], Samples],
     config: MotionConfig,
     observations: list[Observation],
-    hand: int,
+    choices: list[int],
     horizon: int,
     samples: int,
     seed: int,
 ) -> list[ndarray]:
-    """A prediction's arrays, with `samples` rows for each observation in turn."""
+    """A prediction's arrays, with `samples` rows for each observation in turn, and for its choice of hands."""
     count, pieces = len(observations), []
-    hands = torch.full((count * samples,), hand)
+    hands = torch.tensor(choices).repeat_interleave(samples)
     for chunk, start in enumerate(range(0, horizon, config.horizon)):
         last, repeats = start + config.horizon >= horizon, len(hands) // len(observations)
         # The goal shows the very end, so only the last chunk aims at it.
-        rows = [(row if last else row.without("goal")).in_camera() for row in observations]
+        rows = [(row if last else row.without("goal")).without(DESTINATION).in_camera() for row in observations]
         # This is too little work to share, and idle threads would spin against the graph's.
         with torch_threads(1):
             batch, noise = collate(rows), Noise.of(config, samples, (seed, chunk), count)
@@ -53,8 +54,11 @@ def roll_out(
 
 
 def _after(observation: Observation, frames: Track) -> Observation:
-    """The picture is out of date by then, and so is a point or an object once reached."""
+    """The picture is out of date by then, and so is a point or an object once reached. A destination comes next."""
     past = Track.joined([observation.past, frames]).at(slice(-len(observation.past.valid), None))
     inputs = observation.inputs
     stale = (name for name, kind in INPUTS.items() if name in inputs and not kind.outlasts(inputs[name], frames))
-    return Observation(past, inputs).without(*stale)
+    after = Observation(past, inputs).without(*stale)
+    if DESTINATION in inputs and "point" not in after.inputs:
+        return Observation(past, after.inputs | {"point": inputs[DESTINATION]}).without(DESTINATION)
+    return after

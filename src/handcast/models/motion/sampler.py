@@ -74,7 +74,7 @@ class Sampler(nn.Module):
         if "reach" in refine:
             encoding = encodings[self.decoder.readers[0]]
             point = encoding.best_point() if config.data.pictured_points else encoding.point
-            joints = reaching(joints, poses.valid, point)
+            joints = reaching(joints, poses.valid, point, config.fps)
         return Samples(joints, poses.valid, contacts * poses.valid[:, None, :, None], camera, pose.rotation)
 
     def kept_clear(self, samples: Samples, surface: Tensor | None, refine: tuple[Refinement, ...]) -> Samples:

@@ -7,6 +7,7 @@ from typing import Any, get_args, overload
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from handcast.data import Episode, Prediction
 from handcast.data.provenance import Provenance
@@ -94,6 +95,8 @@ class WorldModel:
         first = self._pictures(last, 0, range(1))
         pictures = self.sampler.film(first, Track.joined([now, Track.of(future)]), request)
         followed = self._prediction([Track.of(future)], last)
+        if isinstance(motion, Prediction) and np.array_equal(motion.observed.T_world_camera, last.T_world_camera):
+            followed = replace(followed, target=motion.target, destination=motion.destination, remarks=motion.remarks)
         if (contacts := future.contacts_for(self.config.hand_model)) is not None:
             followed = replace(followed, contacts=contacts[None].astype(np.float32))
         return self._generation(last, pictures, 1, followed, request)
@@ -108,13 +111,20 @@ class WorldModel:
         solver: Solver | None = None,
         seed: int = 0,
         motion_model: MotionModel | PathLike | None = "motion-small",
+        point: ArrayLike | None = None,
+        destination: ArrayLike | None = None,
+        hand: str | None = None,
     ) -> Generation:
         """Forecast both the motion and its video from the last frames of an episode.
 
-        With too little history, as in a photo, `motion_model` proposes the hands, unless it is None.
+        With too little history, as in a photo, `motion_model` proposes the hands, unless it is None. It does so too
+        when given a `point`, a `destination` or a `hand`, which are those of its `predict`.
         """
-        if motion_model is not None and not self.can_forecast(past):
-            proposal = self.propose(past, motion_model, text=text, horizon=horizon)
+        aim: dict[str, Any] = {"point": point, "destination": destination, "hand": hand}
+        if (aimed := any(value is not None for value in aim.values())) and motion_model is None:
+            raise HandcastError("a point, a destination and a hand are for the motion model; give a motion_model")
+        if motion_model is not None and (aimed or not self.can_forecast(past)):
+            proposal = self.propose(past, motion_model, text=text, horizon=horizon, **aim)
             return self.film(past, proposal, steps=steps, solver=solver, seed=seed)
         config, last = self.config, last_observed(past, text)
         horizon = config.horizon if horizon is None else horizon
@@ -129,16 +139,14 @@ class WorldModel:
         return self._generation(last, np.concatenate([pictures, filmed]), config.history, motion, request)
 
     def propose(
-        self,
-        past: Episode,
-        motion_model: MotionModel | PathLike,
-        *,
-        text: str | None = None,
-        horizon: int | None = None,
+        self, past: Episode, motion_model: MotionModel | PathLike, *, horizon: int | None = None, **options: Any
     ) -> Prediction:
-        """A motion model's hands before a still camera: without history the head's turn would be a guess."""
+        """A motion model's hands before a still camera: without history the head's turn would be a guess.
+
+        The options are those of its `predict`.
+        """
         proposer = motion_model if isinstance(motion_model, MotionModel) else self._load_motion(motion_model)
-        proposal = proposer.predict(past, text=text, horizon=self.config.frames - 1 if horizon is None else horizon)
+        proposal = proposer.predict(past, horizon=self.config.frames - 1 if horizon is None else horizon, **options)
         still = np.broadcast_to(past.T_world_camera[-1], proposal.T_world_camera.shape).copy()
         return replace(proposal, T_world_camera=still)
 

@@ -1,0 +1,127 @@
+"""Score how a sentence sends a hand to its thing in real pictures, and the estimate of depth.
+
+python benchmarks/grounding.py DATA --things DATA/named-things.csv benchmarks/things/held-out.csv --sheets sheets/
+python benchmarks/grounding.py DATA --holds benchmarks/things/holds.csv
+
+A table of things has a video, its fov, perhaps a crop, a thing, and its box in the first frame as shares of the whole
+picture. A row without a box names a thing that is not there. A table of holds has the frames in which measured hands
+first take hold.
+"""
+
+import argparse
+import csv
+import time
+from dataclasses import replace
+from itertools import groupby, permutations
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import handcast
+from handcast.export.overlay import forecast_frames
+from handcast.geometry import field_of_view, invert, project, transform_points
+from handcast.grounding.depth import Scene
+from handcast.hands.skeleton import FINGERTIPS, SIDES
+from handcast.media.footage import open_footage
+from handcast.media.images import resize
+from handcast.tracking.tracker import track_footage
+
+HORIZON = 60
+
+
+def rows_of(table):
+    with table.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def as_photo(video, fov, crop=None):
+    """Its first frame, with the hands that the tracker finds there."""
+    return track_footage(open_footage(video, fov, crop=crop).between(0, 1))
+
+
+def enters(prediction, box):
+    """Whether the centroid of a hand's fingertips does, as the picture's camera sees it."""
+    tips = prediction.joints[0][prediction.valid[0]][:, FINGERTIPS].mean(1)
+    pixels = project(prediction.observed.intrinsics, tips[tips[:, 2] > 0])
+    return bool(((pixels >= box[:2]) & (pixels <= box[2:])).all(-1).any())
+
+
+def score_things(model, data, table, sheets):
+    own, other, reported, seconds, frames = [], [], [], [], []
+    for video, group in groupby(rows_of(table), lambda row: row["video"]):
+        rows, forecasts = list(group), []
+        crop = tuple(map(int, rows[0].get("crop", "").split())) or None
+        photo = as_photo(data / video, float(rows[0]["fov"]), crop)
+        for row in rows:
+            start = time.perf_counter()
+            prediction = model.predict(photo, text=f"pick up the {row['thing']}", horizon=HORIZON)
+            seconds.append((row is rows[0], time.perf_counter() - start))
+            if not row["left"]:
+                reported.append(prediction.target is None)
+                continue
+            shares = np.array([float(row[side]) for side in ("left", "top", "right", "bottom")])
+            box = shares * np.tile(photo.video.upright_size[::-1], 2) - np.tile((crop or (0, 0))[:2], 2)
+            forecasts.append((prediction, box))
+            own.append(enters(prediction, box))
+            if not own[-1]:
+                print(f"  missed the {row['thing']} in {video}" + ", which was not found" * (not prediction.target))
+            if sheets:
+                frames.append(resize(list(forecast_frames(prediction, photo, 0))[30], (400, 480)))
+        other += [enters(prediction, box) for (prediction, _), (_, box) in permutations(forecasts, 2)]
+    first, again = (np.median([s for is_first, s in seconds if is_first == wanted]) for wanted in (True, False))
+    print(
+        f"{table.name}: enters the named box in {sum(own)} of {len(own)} ({np.mean(own):.0%}); when another thing is "
+        f"named, {np.mean(other):.0%} of {len(other)}; {sum(reported)} of {len(reported)} absent things are reported; "
+        f"{first:.1f} s for a new picture, and {again:.1f} s for another name in it"
+    )
+    for start in range(0, len(frames), 12):
+        tiles = np.array(frames[start : start + 12] + [0 * frames[0]] * 11)[:12].reshape(3, 4, 400, 480, 3)
+        sheets.mkdir(exist_ok=True)
+        Image.fromarray(np.hstack(np.hstack(tiles))).save(sheets / f"{table.stem}-{start // 12}.png")
+
+
+def score_holds(data, table):
+    """The point is the fingertips' centroid as they take hold. Its pixel is given, and its depth estimated."""
+    errors, tilts = {}, {}
+    for row in rows_of(table):
+        episode, frame = handcast.read(data / f"{row['episode']}.hdf5"), int(row["frame"])
+        point = episode.joints[frame, SIDES.index(row["hand"]), FINGERTIPS].mean(0)
+        photo = as_photo(data / f"{row['episode']}.mp4", field_of_view(episode.intrinsics, episode.size))
+        half = episode[: frame // 2 + 1]
+        scenes = {
+            "the first picture alone": (photo, 0),
+            "the same, without its hands": (replace(photo, valid=0 * photo.valid, causal_joints=None), 0),
+            "the same, without its edges": (replace(photo, video=None), 0),
+            "the first frame, with measured hands and up": (episode[:1], 0),
+            "halfway there, with those": (replace(half, camera_translation_known=False), frame // 2),
+            "halfway there, with the camera's travel too": (half, frame // 2),
+        }
+        for name, (past, now) in scenes.items():
+            true = transform_points(invert(episode.T_world_camera[now]), point[None])[0]
+            placed = Scene(past).place(project(episode.intrinsics, true))
+            errors.setdefault(name, []).append(abs(placed.depth - true[2]))
+            if past is photo:
+                errors.setdefault("a fixed 0.5 m", []).append(abs(0.5 - true[2]))
+                tilts[row["episode"]] = np.degrees(
+                    np.arccos(placed.up @ (episode.up @ episode.T_world_camera[0, :3, :3]))
+                )
+    for name, own in errors.items():
+        print(f"{name}: depth is off by a median of {100 * np.median(own):.1f} cm, and at most {100 * max(own):.1f}")
+    print(f"{len(own)} holds; from the first picture, up is off by a median of {np.median(list(tilts.values())):.1f}°")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--model", default="motion-small")
+    parser.add_argument("--things", type=Path, nargs="*", default=[])
+    parser.add_argument("--holds", type=Path)
+    parser.add_argument("--sheets", type=Path, help="a folder for each forecast's overlay after one second")
+    parser.add_argument("--no-detector", action="store_true", help="the model's own pointer, as a knock-out")
+    arguments = parser.parse_args()
+    model = handcast.load(arguments.model, detector=False if arguments.no_detector else None)
+    for things in arguments.things:
+        score_things(model, arguments.data, things, arguments.sheets)
+    if arguments.holds:
+        score_holds(arguments.data, arguments.holds)

@@ -1,0 +1,135 @@
+"""What a sentence means in a scene: the thing to take and its destination, in 3D."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from scipy.special import logit
+
+from handcast.data.target import Target
+from handcast.geometry import project, unit
+from handcast.grounding.depth import Scene
+from handcast.grounding.detector import Candidate, ThingDetector
+from handcast.grounding.sentence import Instruction, Name
+from handcast.hands.skeleton import SIDES
+
+# Log-odds: by which a candidate may trail the best and still be "the left one", and that being at its anchor adds.
+_ALIKE, _ANCHORED = 4.0, 2.0
+# Metres: how far inside a large destination a thing is put, and the gap that "beside" leaves.
+_INSET, _GAP = 0.15, 0.02
+# Metres from a thing's outline within which fingertips that are over it hold it.
+_GRIP = 0.04
+# Metres across, from which a thing no longer stands in for a part of it.
+_FURNITURE = 0.5
+
+
+class Grounding(NamedTuple):
+    target: Target | None = None
+    destination: Target | None = None
+    # The side that the sentence asks for, or "both".
+    hand: str | None = None
+    # The names that were looked for and not found.
+    missing: tuple[str, ...] = ()
+
+
+def ground(scene: Scene, instruction: Instruction, detector: ThingDetector) -> Grounding:
+    """A tool is taken first, and what it works on is then its destination."""
+    thing, goal, missing = instruction.thing, instruction.destination, []
+
+    def find(name: Name | None, apart_from: Target | None = None) -> Target | None:
+        found = _find(scene, name, detector, apart_from)
+        missing.extend([name.words] if name and not found else [])
+        return found
+
+    if target := find(instruction.tool):
+        goal = thing or goal
+    elif thing:
+        target = find(thing)
+    elif instruction.holding:
+        target = _whatever_is_held(scene, instruction.hand)
+    if target and target.box is not None and instruction.holding is not False:
+        target = replace(target, held_by=_holder(scene, target, bool(instruction.holding)))
+    destination = find(goal, target) if target or not thing else None
+    if target and destination:
+        destination = _arrival(scene, target, destination, instruction.beside)
+    return Grounding(target, destination, instruction.hand, tuple(missing))
+
+
+def _find(scene: Scene, name: Name | None, detector: ThingDetector, apart_from: Target | None = None) -> Target | None:
+    if name is None or scene.picture is None:
+        return None
+    options = [
+        _placed(scene, name.words, candidate)
+        for candidate in detector(scene.picture, name.words)
+        if candidate.score >= 0.5
+    ]
+    if apart_from is not None and apart_from.box is not None:
+        options = [option for option in options if not _is_same(option, apart_from)]
+    anchor = _find(scene, name.anchor, detector) if name.is_part or len(options) > 1 else None
+    if name.is_part and anchor is not None and anchor.size is not None and anchor.size.max() < _FURNITURE:
+        options = [option for option in options if _touches(option, anchor, 0.0)] or [anchor]
+    if not options:
+        return None
+    odds = logit(np.clip([option.score or 0 for option in options], 0, 1 - 1e-9))
+    if anchor is not None:
+        odds += [_ANCHORED * _touches(option, anchor, 1.0) for option in options]
+    if name.place:
+        return _chosen(
+            scene, [o for o, own in zip(options, odds, strict=True) if own > odds.max() - _ALIKE], name.place
+        )
+    return options[odds.argmax()]
+
+
+def _placed(scene: Scene, words: str, candidate: Candidate) -> Target:
+    box = np.asarray(candidate.box, float)
+    point, depth, up = scene.place((box[:2] + box[2:]) / 2, box)
+    return Target(point, words, box, candidate.score, depth * (box[2:] - box[:2]) / np.diag(scene.K)[:2], up)
+
+
+def _chosen(scene: Scene, options: list[Target], place: str) -> Target:
+    points = scene.in_camera(np.array([option.point for option in options]))
+    across, away = points[:, 0] / points[:, 2], np.linalg.norm(points, axis=-1)
+    ranks = {"left": across, "right": -across, "middle": np.abs(across - across.mean()), "near": away, "far": -away}
+    return options[ranks[place].argmin()]
+
+
+def _touches(target: Target, other: Target, margin: float) -> bool:
+    """Whether their boxes meet, once the first has grown by this share of its size on every side."""
+    assert target.box is not None and other.box is not None
+    grown = margin * (target.box[2:] - target.box[:2])
+    return bool((target.box[:2] - grown < other.box[2:]).all() and (target.box[2:] + grown > other.box[:2]).all())
+
+
+def _is_same(target: Target, other: Target) -> bool:
+    assert target.box is not None and other.box is not None
+    return bool(np.abs(target.box - other.box).max() < 0.25 * (other.box[2:] - other.box[:2]).max())
+
+
+def _whatever_is_held(scene: Scene, asked: str | None) -> Target | None:
+    """For "put it down". The right hand is the likelier one."""
+    side = next((side for side in (1, 0) if side in scene.fingertips and asked != SIDES[1 - side]), None)
+    return None if side is None else Target(scene.in_world(scene.fingertips[side].mean(0)), held_by=SIDES[side])
+
+
+def _holder(scene: Scene, target: Target, is_held: bool) -> str | None:
+    """The hand that is over the thing and, unless the sentence says that it `is_held`, at its depth too."""
+    assert target.box is not None and target.size is not None
+    point, reach = scene.in_camera(target.point), np.inf if is_held else target.size.max() / 2 + _GRIP
+    gaps = [(np.linalg.norm(scene.fingertips[side].mean(0) - point), side) for side in scene.hands_over(target.box)]
+    return SIDES[min(gaps)[1]] if gaps and min(gaps)[0] < reach else None
+
+
+def _arrival(scene: Scene, target: Target, destination: Target, beside: bool) -> Target:
+    """The destination, with its point where the fingertips should end: next to it, or over its nearer part."""
+    assert destination.box is not None and destination.size is not None and destination.up is not None
+    own = np.zeros(2) if target.size is None else target.size
+    if beside:
+        way = target.point - destination.point
+        way = unit(way - destination.up * (way @ destination.up) + 1e-9)
+        return replace(destination, point=destination.point + way * ((destination.size[0] + own[0]) / 2 + _GAP))
+    box, start = destination.box, scene.in_camera(target.point)
+    inset: ndarray = (box[2:] - box[:2]) * np.minimum(0.5, _INSET / destination.size)
+    pixel = project(scene.K, np.maximum(start, [-np.inf, -np.inf, 0.05])).clip(box[:2] + inset, box[2:] - inset)
+    point = destination.point if (destination.size < 2 * _INSET).all() else scene.place(pixel).point
+    return replace(destination, point=point + destination.up * min(own.min() / 2, 0.05))

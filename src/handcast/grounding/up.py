@@ -1,0 +1,66 @@
+"""Which way is up, from how people hold their heads and from the straight edges of a room."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+from numpy import ndarray
+from scipy.special import logsumexp, softmax
+
+from handcast.data import Episode
+from handcast.geometry import resize_intrinsics, unit, unproject
+from handcast.geometry.cameras import Intrinsics
+from handcast.media.images import Picture, fit_within, resize
+
+# In radians: how far down a person looks while working with their hands, and the spread of that and of their tilt.
+_PITCH, _PITCH_SPREAD, _ROLL_SPREAD = np.radians([36, 15, 7])
+_SIDE, _MOST_EDGES, _SHORTEST_EDGE = 480, 80, 18
+# The sine of the angle by which an edge may miss its vanishing point, and the log-odds that 100 pixels of it add.
+_MISS, _EVIDENCE = 0.025, 3.0
+_KEPT, _REMEMBERED = 48, 5.0
+
+
+class Ups(NamedTuple):
+    """Directions in the last camera's frame, and how likely each is."""
+
+    directions: Float[ndarray, "n 3"]
+    weights: Float[ndarray, " n"]
+
+
+def likely_ups(past: Episode, picture: Picture | None, K: Intrinsics) -> Ups:
+    """The episode's own direction, if it has one."""
+    R_world_camera = past.T_world_camera[:, :3, :3].astype(float)
+    if past.up is not None:
+        return Ups(unit(past.up @ R_world_camera[-1])[None], np.ones(1))
+    pitch, roll = (grid.ravel() for grid in np.meshgrid(np.radians(range(-10, 86, 2)), np.radians(range(-21, 22, 2))))
+    ups = np.stack([np.sin(roll), -np.cos(pitch) * np.cos(roll), -np.sin(pitch) * np.cos(roll)], -1)
+    # A head stays about level as it turns, so each earlier camera's x axis is nearly horizontal too.
+    across = R_world_camera[-1 - int(_REMEMBERED * past.fps) :, :, 0] @ R_world_camera[-1]
+    log_odds = -0.5 * (((pitch - _PITCH) / _PITCH_SPREAD) ** 2 + ((ups @ across.T / _ROLL_SPREAD) ** 2).mean(-1))
+    if picture is not None:
+        log_odds += _agreement(ups, *_edges(picture, K))
+    best = np.argsort(-log_odds)[:_KEPT]
+    return Ups(ups[best], softmax(log_odds[best]))
+
+
+def _edges(picture: Picture, K: Intrinsics) -> tuple[Float[ndarray, "n 3"], Float[ndarray, " n"]]:
+    """The longest ones: the normal of the plane through each and the camera, and its length in pixels."""
+    size = fit_within(picture.shape[:2], _SIDE)
+    grey = cv2.createCLAHE(2.0).apply(cv2.cvtColor(resize(picture, size), cv2.COLOR_RGB2GRAY))
+    found = cv2.createLineSegmentDetector().detect(grey)[0]
+    ends = np.zeros((0, 2, 2)) if found is None else found.reshape(-1, 2, 2)
+    lengths = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=-1)
+    kept = np.argsort(-lengths)[: min(_MOST_EDGES, (lengths > _SHORTEST_EDGE).sum())]
+    rays = unproject(resize_intrinsics(K, picture.shape[:2], size), ends[kept])
+    return unit(np.cross(rays[:, 0], rays[:, 1])), lengths[kept]
+
+
+def _agreement(ups: Float[ndarray, "ups 3"], normals: ndarray, lengths: ndarray) -> Float[ndarray, " ups"]:
+    """Rooms have upright edges, and level ones at right angles (Coughlan and Yuille, 1999), at any heading."""
+    right = unit(np.cross([0, 0, 1.0], ups))
+    up, x, y = ((axis @ normals.T).astype(np.float32) for axis in (ups, right, np.cross(ups, right)))
+    heading = np.radians(range(0, 90, 2), dtype=np.float32)[:, None, None]
+    cos, sin = np.cos(heading), np.sin(heading)
+    miss = np.minimum(np.abs(up), np.minimum(np.abs(cos * x + sin * y), np.abs(cos * y - sin * x)))
+    return logsumexp(np.exp(-0.5 * (miss / _MISS) ** 2) @ (_EVIDENCE * lengths / 100), 0)

@@ -1,0 +1,105 @@
+"""From what a request was found to mean to a forecast's points and hands, and what to tell the user of the result."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy import ndarray
+
+from handcast.data import Prediction
+from handcast.grounding.targets import Grounding
+from handcast.hands.skeleton import FINGERTIPS, SIDES
+from handcast.models.batching import Track
+from handcast.models.inputs.observation import Observation
+from handcast.models.inputs.point import REACHED, homogeneous
+
+# The key of the point that takes the first one's place in a rollout, once that is reached. No network reads it.
+DESTINATION = "destination"
+# Metres from the eyes that a hand gets to with a lean; and how much further than it is now, for any other camera.
+_ARMS_LENGTH, _FURTHER = 1.05, 0.45
+
+
+class Aim(NamedTuple):
+    observation: Observation
+    # "left", "right" or "both"; or None, for the model to decide.
+    hand: str | None
+    # The points to pass through in turn, each with what it is called, and how many metres out of reach it was.
+    stops: list[tuple[Float[ndarray, "3"], str, float]]
+    # The sides that stay in the forecast and hold still, while the other carries a thing.
+    waiting: tuple[bool, ...] = (False, False)
+
+
+def aim(observation: Observation, grounding: Grounding, hand: str | None, steered: bool) -> Aim:
+    """If `steered`, a point is brought within reach, and a hand that was seen goes before one that was not."""
+    target, destination, past = grounding.target, grounding.destination, observation.past
+    holder = target.held_by if target else None
+    hand, wanted = hand or grounding.hand, dict[str, ndarray]()
+    if target and not holder:
+        wanted[f'the "{target.phrase}"' if target.phrase else "the point"] = target.point
+    elif "point" in observation.inputs:
+        wanted["the point"] = observation.inputs["point"][:3]
+    if destination:
+        wanted["the destination"] = destination.point
+    if grounding.missing and not target:
+        # From the picture, a model would guess at another thing.
+        observation = observation.without("image")
+    if not wanted:
+        return Aim(observation, hand, [])
+
+    stops = [_within_reach(point, name, past) if steered else (point, name, 0.0) for name, point in wanted.items()]
+    waiting = tuple(past.valid[-1] & bool(hand is None and destination))
+    if hand is None and (steered or destination):
+        hand = holder or _hand_for(stops[0][0], past, alone=destination is not None)
+    points = dict(zip(("point", DESTINATION), (homogeneous(stop[0]) for stop in stops), strict=False))
+    return Aim(Observation(past, observation.inputs | points), hand, stops, waiting)
+
+
+def finished(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: bool) -> Prediction:
+    """With its targets and its remarks."""
+    said = _remarks(prediction, aimed, grounding, steered)
+    if (waiting := np.array(aimed.waiting) & ~prediction.valid[0, 0]).any():
+        poses = {name: getattr(prediction, name) for name in ("joints", "wrist_rotations")}
+        still: Any = {name: np.where(waiting[:, None, None], values[:, :1], values) for name, values in poses.items()}
+        prediction = replace(prediction, valid=prediction.valid | waiting, **still)
+    return replace(prediction, target=grounding.target, destination=grounding.destination, remarks=said)
+
+
+def _remarks(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: bool) -> tuple[str, ...]:
+    """On what was not found, what was made up, and where sample 0 does not arrive."""
+    said = list(map(not_found, grounding.missing))
+    seen, active = aimed.observation.past.valid.any(0), prediction.valid[0, 0]
+    if seen.any() and aimed.hand:
+        said += [f"the {SIDES[side]} hand was not seen, so it is made up" for side in np.flatnonzero(active & ~seen)]
+    tips = prediction.joints[0][:, active][:, :, FINGERTIPS].mean(2)
+    for point, name, beyond in aimed.stops:
+        gap = np.linalg.norm(tips - point, axis=-1).min()
+        if beyond > REACHED:
+            said.append(f"{name} is {100 * beyond:.0f} cm out of reach, so the hand only stretches toward it")
+        if gap >= REACHED:
+            fix = "give a longer horizon" if steered else 'the refinement "reach" would take it there'
+            said.append(f"the forecast ends with the hand {100 * gap:.0f} cm short of {name}; {fix}")
+            break
+    return tuple(said)
+
+
+def not_found(name: str) -> str:
+    return f'found no "{name}" in the picture, so no hand is sent to it; give its point, or try another name'
+
+
+def _within_reach(point: Float[ndarray, "3"], name: str, past: Track) -> tuple[ndarray, str, float]:
+    eye = past.camera[-1, :3, 3]
+    furthest_hand = np.linalg.norm(past.joints[past.valid] - eye, axis=-1).max(initial=0)
+    distance, limit = float(np.linalg.norm(point - eye)), max(_ARMS_LENGTH, float(furthest_hand) + _FURTHER)
+    return (point, name, 0.0) if distance <= limit else (eye + (point - eye) * limit / distance, name, distance - limit)
+
+
+def _hand_for(point: Float[ndarray, "3"], past: Track, alone: bool) -> str | None:
+    """Those that were seen last. A thing is carried by one `alone`: the nearer, or else the one on its side."""
+    if not past.valid.any():
+        return SIDES[int((point - past.camera[-1, :3, 3]) @ past.camera[-1, :3, 0] > -0.05)] if alone else None
+    last = np.flatnonzero(past.valid.any(1))[-1]
+    if past.valid[last].all() and not alone:
+        return "both"
+    distances = np.linalg.norm(past.joints[last][:, FINGERTIPS].mean(1) - point, axis=-1)
+    return SIDES[np.where(past.valid[last], distances, np.inf).argmin()]

@@ -1,0 +1,81 @@
+import csv
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from factories import unavailable, word_tokenizer
+
+import handcast
+from handcast.downloads.hub import encoder_folder
+from handcast.geometry import project
+from handcast.grounding.colours import colour_share
+from handcast.grounding.detector import PROPOSER, VERIFIER, OpenVocabularyDetector
+from handcast.media.footage import open_footage
+from handcast.tracking.tracker import track_footage
+
+TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION, TEXT = TOWER | {"image_size": 64, "patch_size": 16}, TOWER | {"vocab_size": 16, "max_position_embeddings": 16}
+
+
+def owl(kind):
+    config = getattr(hf, f"{kind}Config")(text_config=TEXT, vision_config=VISION, projection_dim=32)
+    model = getattr(hf, f"{kind}ForObjectDetection")(config)
+    torch.nn.init.zeros_(model.box_head.dense2.weight)  # Each box is its patch.
+    return model
+
+
+def dino():
+    backbone = hf.SwinConfig(embed_dim=8, depths=[1, 1, 1], num_heads=[1, 1, 1], out_indices=[2, 3])
+    sizes = {"d_model": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "encoder_layers": 1, "decoder_layers": 2}
+    text = hf.BertConfig(**TEXT)
+    config = hf.GroundingDinoConfig(
+        backbone_config=backbone, text_config=text, num_queries=8, num_feature_levels=2, **sizes
+    )
+    return hf.GroundingDinoForObjectDetection(config)
+
+
+def saved(model, folder):
+    model.save_pretrained(folder)
+    word_tokenizer(end="[END]").save_pretrained(folder)
+    hf.ViTImageProcessorPil().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("make", [lambda: owl("OwlViT"), lambda: owl("Owlv2"), dino], ids=["owl", "owlv2", "dino"])
+def test_any_detector_of_transformers_gives_boxes_in_the_picture(make, tmp_path):
+    torch.manual_seed(0)
+    verifier = saved(hf.SiglipModel(hf.SiglipConfig(text_config=TEXT, vision_config=VISION)), tmp_path / "verifier")
+    detector, rng = OpenVocabularyDetector(saved(make(), tmp_path / "proposer"), verifier), np.random.default_rng(0)
+    for size in ((90, 400), (400, 200), (40, 40)):
+        picture = rng.integers(0, 255, (*size, 3), np.uint8)
+        boxes, scores = map(np.array, zip(*detector(picture, "red mug"), strict=True))
+        assert (boxes[:, :2] >= 0).all() and (boxes[:, 2:] > boxes[:, :2]).all() and (boxes[:, 2:] <= size[::-1]).all()
+        assert ((scores >= 0) & (scores <= 1)).all()
+        assert scores.tolist() != [candidate.score for candidate in detector(picture, "box " * 50)]
+    with pytest.raises(handcast.HandcastError, match="not a SigLIP"):
+        OpenVocabularyDetector(str(tmp_path / "proposer"), str(tmp_path / "proposer"))(picture, "mug")
+
+
+def test_a_colour_counts_only_as_an_adjective():
+    picture = np.zeros((20, 40, 3), np.uint8)
+    picture[:, :20], picture[:, 20:] = (200, 30, 30), (30, 60, 200)
+    left, right = np.array([0, 0, 19, 19.0]), np.array([21, 0, 39, 19.0])
+    assert [colour_share(picture, box, "red mug") for box in (left, right)] == [1, 0]
+    assert [colour_share(picture, left, words) for words in ("orange", "can of red beans", "mug")] == [None] * 3
+
+
+def test_on_a_real_photo_the_noun_decides_where_the_hand_goes(real_data):
+    try:
+        encoder_folder(PROPOSER), encoder_folder(VERIFIER)
+    except handcast.HandcastError as error:
+        unavailable(str(error))
+    video, model = "egodex/stock_unstock_fridge/14.mp4", handcast.load("motion-small")
+    photo = track_footage(open_footage(real_data / video, 105).between(0, 1))
+    with (real_data / "named-things.csv").open() as file:
+        boxes = {row[2]: np.array(row[3:], float).reshape(2, 2) for row in csv.reader(file) if row[0] == video}
+    for thing in ("banana", "mango"):
+        future = model.predict(photo, text=f"pick up the {thing}")
+        end = project(photo.intrinsics, future.joints[0, -1][future.valid[0, -1]][0, 4::4].mean(0)) / photo.size[::-1]
+        assert (boxes[thing][0] < end).all() and (end < boxes[thing][1]).all()
+    assert model.predict(photo, text="pick up the scissors").target is None
