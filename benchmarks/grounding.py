@@ -42,13 +42,16 @@ def as_photo(video, fov, crop=None):
 
 def enters(prediction, box):
     """Whether the centroid of a hand's fingertips does, as the picture's camera sees it."""
-    tips = prediction.joints[0][prediction.valid[0]][:, FINGERTIPS].mean(1)
-    pixels = project(prediction.observed.intrinsics, tips[tips[:, 2] > 0])
+    return is_in(box, prediction.joints[0][prediction.valid[0]][:, FINGERTIPS].mean(1), prediction.observed)
+
+
+def is_in(box, points, photo):
+    pixels = project(photo.intrinsics, points[points[:, 2] > 0])
     return bool(((pixels >= box[:2]) & (pixels <= box[2:])).all(-1).any())
 
 
 def score_things(model, data, table, sheets):
-    own, other, reported, seconds, frames = [], [], [], [], []
+    own, found, other, reported, seconds, frames = [], [], [], [], [], []
     for video, group in groupby(rows_of(table), lambda row: row["video"]):
         rows, forecasts = list(group), []
         crop = tuple(map(int, rows[0].get("crop", "").split())) or None
@@ -64,14 +67,16 @@ def score_things(model, data, table, sheets):
             box = shares * np.tile(photo.video.upright_size[::-1], 2) - np.tile((crop or (0, 0))[:2], 2)
             forecasts.append((prediction, box))
             own.append(enters(prediction, box))
-            if not own[-1]:
+            found.append(prediction.target is not None and is_in(box, prediction.target.point[None], photo))
+            if not found[-1]:
                 print(f"  missed the {row['thing']} in {video}" + ", which was not found" * (not prediction.target))
             if sheets:
                 frames.append(resize(list(forecast_frames(prediction, photo, 0))[30], (400, 480)))
         other += [enters(prediction, box) for (prediction, _), (_, box) in permutations(forecasts, 2)]
     first, again = (np.median([s for is_first, s in seconds if is_first == wanted]) for wanted in (True, False))
     print(
-        f"{table.name}: enters the named box in {sum(own)} of {len(own)} ({np.mean(own):.0%}); when another thing is "
+        f"{table.name}: finds {sum(found)}; "
+        f"enters the named box in {sum(own)} of {len(own)} ({np.mean(own):.0%}); when another thing is "
         f"named, {np.mean(other):.0%} of {len(other)}; {sum(reported)} of {len(reported)} absent things are reported; "
         f"{first:.1f} s for a new picture, and {again:.1f} s for another name in it"
     )
@@ -88,11 +93,13 @@ def score_holds(data, table):
         episode, frame = handcast.read(data / f"{row['episode']}.hdf5"), int(row["frame"])
         point = episode.joints[frame, SIDES.index(row["hand"]), FINGERTIPS].mean(0)
         photo = as_photo(data / f"{row['episode']}.mp4", field_of_view(episode.intrinsics, episode.size))
-        half = episode[: frame // 2 + 1]
+        half, up = episode[: frame // 2 + 1], episode.up @ episode.T_world_camera[0, :3, :3]
         scenes = {
             "the first picture alone": (photo, 0),
             "the same, without its hands": (replace(photo, valid=0 * photo.valid, causal_joints=None), 0),
             "the same, without its edges": (replace(photo, video=None), 0),
+            "the same, with measured up": (replace(photo, up=up), 0),
+            "the first frame, with measured hands": (replace(episode[:1], up=None), 0),
             "the first frame, with measured hands and up": (episode[:1], 0),
             "halfway there, with those": (replace(half, camera_translation_known=False), frame // 2),
             "halfway there, with the camera's travel too": (half, frame // 2),
@@ -103,9 +110,7 @@ def score_holds(data, table):
             errors.setdefault(name, []).append(abs(placed.depth - true[2]))
             if past is photo:
                 errors.setdefault("a fixed 0.5 m", []).append(abs(0.5 - true[2]))
-                tilts[row["episode"]] = np.degrees(
-                    np.arccos(placed.up @ (episode.up @ episode.T_world_camera[0, :3, :3]))
-                )
+                tilts[row["episode"]] = np.degrees(np.arccos(placed.up @ up))
     for name, own in errors.items():
         print(f"{name}: depth is off by a median of {100 * np.median(own):.1f} cm, and at most {100 * max(own):.1f}")
     print(f"{len(own)} holds; from the first picture, up is off by a median of {np.median(list(tilts.values())):.1f}°")

@@ -139,7 +139,7 @@ def test_what_was_found_is_saved_drawn_and_filmed(model, tiny_world, tmp_path):
     ]
     drawn, plain = (list(forecast_frames(p, PHOTO, 0))[1] for p in (loaded, replace(loaded, target=None)))
     rows, columns = np.nonzero((drawn != plain).any(-1))
-    assert abs(rows.max() / 10 - 44) < 1 and columns.min() / 10 > 40
+    assert abs(rows.max() / 10 - 44) < 1 and columns.max() / 10 > 58
     assert handcast.load(tiny_world).film(PHOTO, loaded, horizon=4).motion.target.phrase == "cup"
 
     arrays = dict(np.load(tmp_path / "motion.npz"))

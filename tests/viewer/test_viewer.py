@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 import handcast
-from handcast.geometry import unproject
+from handcast.grounding.depth import Scene
 
 MARKUP = '<img src="x" onerror="document.title=1"> **{1 + 1}**'
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
@@ -83,7 +83,7 @@ def test_browse_type_click_forecast_and_download(page, tiny_model, tmp_path):
             download.value.save_as(tmp_path / name)
         point = next(iter(viewer.sessions.values()))._playground.point
 
-    assert_allclose(point, unproject(episodes[2].intrinsics, pixel, 0.5), atol=0.01)
+    assert_allclose(point, Scene(episodes[2][:1]).place(pixel).point, atol=0.015)
     expected = tiny_model.predict(episodes[2][:1], text="pick up the mug", point=point, samples=5)
     assert_allclose(handcast.Prediction.load(tmp_path / "motion.npz").joints, expected.joints, atol=1e-5)
     assert (tmp_path / "hands.glb").read_bytes()[:4] == b"glTF"

@@ -62,9 +62,9 @@ class Scene:
             self.K = past.intrinsics
         else:
             self.K = guess_intrinsics(BLANK_SIZE if self.picture is None else self.picture.shape[:2])
-        self._ups, weights = likely_ups(past, self.picture, self.K)
         joints, valid = (values[-1 - int(_REMEMBERED * past.fps) :] for values in past.observed)
         joints = self.in_camera(joints)
+        self._ups, weights = likely_ups(past, joints[-1, valid[-1]], self.picture, self.K)
         # Each seen hand's fingertips, by side.
         self.fingertips = {int(side): joints[-1, side, FINGERTIPS] for side in np.flatnonzero(valid[-1])}
         odds = np.array([weights[:, None] * _log_normal(_DROPS, posture.drop, _DROP_SPREAD) for posture in _POSTURES])

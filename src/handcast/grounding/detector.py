@@ -16,8 +16,9 @@ PROPOSER, VERIFIER = "google/owlvit-base-patch32", "google/siglip-base-patch16-2
 # The side of a closer view, as a share of the picture's longer one; and the pixels under which that shows no more.
 _CLOSER, _SMALL = 0.63, 320
 _PROPOSED, _VERIFIED = 12, 4
-# The weights of the verifier's log-odds and of a named colour, and the sum at which a thing is as likely there as not.
-_VERIFIER_WEIGHT, _COLOUR_WEIGHT, _EVEN = 0.5, 1.0, -5.4
+# Beside the proposer's log-odds, the weights of the verifier's, of a named colour, and of what the proposer gives the
+# name all over the picture. Then the sum at which a thing is as likely there as not.
+_VERIFIER_WEIGHT, _COLOUR_WEIGHT, _BACKGROUND_WEIGHT, _EVEN = 0.5, 1.3, -0.3, -3.6
 # The log-odds of a view that proposes nothing there.
 _UNSEEN = -9.0
 
@@ -55,11 +56,12 @@ class OpenVocabularyDetector:
         scale, views = np.tile(picture.shape[1::-1], 2), _views(picture.shape[:2])
         if (last := self._last) is None or not np.array_equal(last[0], picture):
             last = self._last = picture.copy(), [self._proposer.look(_cut(picture, view * scale)) for view in views]
-        boxes, log_odds = _fused(views, [match(words) for match in last[1]])
+        boxes, log_odds = _fused(views, proposals := [match(words) for match in last[1]])
         if not len(boxes := boxes * scale):
             return []
         crops = self._verifier.look([_cut(picture, _with_margin(box)) for box in boxes])
         log_odds = log_odds + _VERIFIER_WEIGHT * self._verifier.log_odds(crops, words)
+        log_odds += _BACKGROUND_WEIGHT * np.quantile(proposals[0][1], 0.9)
         shares = [colour_share(picture, box, words) for box in boxes]
         log_odds += [0 if share is None else _COLOUR_WEIGHT * np.log((share + 0.05) / 0.3) for share in shares]
         return [Candidate(box, float(score)) for box, score in zip(boxes, expit(log_odds - _EVEN), strict=True)]

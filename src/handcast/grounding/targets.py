@@ -16,6 +16,8 @@ from handcast.hands.skeleton import SIDES
 
 # Log-odds: by which a candidate may trail the best and still be "the left one", and that being at its anchor adds.
 _ALIKE, _ANCHORED = 4.0, 2.0
+# The log-odds that a candidate loses for each metre by which it is further than the second, or larger than the third.
+_AWKWARD, _NEAR, _HANDY = 3.0, 0.8, 0.3
 # Metres: how far inside a large destination a thing is put, and the gap that "beside" leaves.
 _INSET, _GAP = 0.15, 0.02
 # Metres from a thing's outline within which fingertips that are over it hold it.
@@ -72,6 +74,7 @@ def _find(scene: Scene, name: Name | None, detector: ThingDetector, apart_from: 
     if not options:
         return None
     odds = logit(np.clip([option.score or 0 for option in options], 0, 1 - 1e-9))
+    odds -= [_AWKWARD * _awkwardness(scene, option) for option in options]
     if anchor is not None:
         odds += [_ANCHORED * _touches(option, anchor, 1.0) for option in options]
     if name.place:
@@ -85,6 +88,11 @@ def _placed(scene: Scene, words: str, candidate: Candidate) -> Target:
     box = np.asarray(candidate.box, float)
     point, depth, up = scene.place((box[:2] + box[2:]) / 2, box)
     return Target(point, words, box, candidate.score, depth * (box[2:] - box[:2]) / np.diag(scene.K)[:2], up)
+
+
+def _awkwardness(scene: Scene, target: Target) -> float:
+    assert target.size is not None
+    return max(0, float(np.linalg.norm(scene.in_camera(target.point))) - _NEAR) + max(0, target.size.max() - _HANDY)
 
 
 def _chosen(scene: Scene, options: list[Target], place: str) -> Target:

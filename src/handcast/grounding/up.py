@@ -11,13 +11,19 @@ from scipy.special import logsumexp, softmax
 from handcast.data import Episode
 from handcast.geometry import resize_intrinsics, unit, unproject
 from handcast.geometry.cameras import Intrinsics
+from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
 from handcast.media.images import Picture, fit_within, resize
 
-# In radians: how far down a person looks while working with their hands, and the spread of that and of their tilt.
-_PITCH, _PITCH_SPREAD, _ROLL_SPREAD = np.radians([36, 15, 7])
+# Means and spreads in radians, for someone who works with their hands: of how far down the camera faces, of how far
+# below the horizon the hands are, and of the head's tilt.
+_PITCH, _HANDS_BELOW, _ROLL = np.radians([[36, 17], [52, 12], [0, 7]])
 _SIDE, _MOST_EDGES, _SHORTEST_EDGE = 480, 80, 18
 # The sine of the angle by which an edge may miss its vanishing point, and the log-odds that 100 pixels of it add.
 _MISS, _EVIDENCE = 0.025, 3.0
+# The shares of the edges that some direction explains by chance, and in a room whose edges can be fully trusted.
+_BY_CHANCE, _TRUSTED = 0.35, 0.7
+# Metres around the line of a hand and its forearm, whose edges are not the room's.
+_ARM = 0.08
 _KEPT, _REMEMBERED = 48, 5.0
 
 
@@ -28,8 +34,8 @@ class Ups(NamedTuple):
     weights: Float[ndarray, " n"]
 
 
-def likely_ups(past: Episode, picture: Picture | None, K: Intrinsics) -> Ups:
-    """The episode's own direction, if it has one."""
+def likely_ups(past: Episode, hands: Float[ndarray, "n 21 3"], picture: Picture | None, K: Intrinsics) -> Ups:
+    """The episode's own direction, if it has one. `hands` are those of the last frame, in its camera."""
     R_world_camera = past.T_world_camera[:, :3, :3].astype(float)
     if past.up is not None:
         return Ups(unit(past.up @ R_world_camera[-1])[None], np.ones(1))
@@ -37,23 +43,33 @@ def likely_ups(past: Episode, picture: Picture | None, K: Intrinsics) -> Ups:
     ups = np.stack([np.sin(roll), -np.cos(pitch) * np.cos(roll), -np.sin(pitch) * np.cos(roll)], -1)
     # A head stays about level as it turns, so each earlier camera's x axis is nearly horizontal too.
     across = R_world_camera[-1 - int(_REMEMBERED * past.fps) :, :, 0] @ R_world_camera[-1]
-    log_odds = -0.5 * (((pitch - _PITCH) / _PITCH_SPREAD) ** 2 + ((ups @ across.T / _ROLL_SPREAD) ** 2).mean(-1))
+    log_odds = _log_bell(pitch, *_PITCH) + _log_bell(ups @ across.T, *_ROLL).mean(-1)
+    if len(hands):
+        log_odds += _log_bell(np.arcsin(-ups @ unit(hands[:, MIDDLE_KNUCKLE]).T), *_HANDS_BELOW).mean(-1)
     if picture is not None:
-        log_odds += _agreement(ups, *_edges(picture, K))
+        log_odds += _agreement(ups, *_edges(picture, K, hands))
     best = np.argsort(-log_odds)[:_KEPT]
     return Ups(ups[best], softmax(log_odds[best]))
 
 
-def _edges(picture: Picture, K: Intrinsics) -> tuple[Float[ndarray, "n 3"], Float[ndarray, " n"]]:
+def _log_bell(x: ndarray, mean: float, spread: float) -> ndarray:
+    return -0.5 * ((x - mean) / spread) ** 2
+
+
+def _edges(picture: Picture, K: Intrinsics, hands: ndarray) -> tuple[Float[ndarray, "n 3"], Float[ndarray, " n"]]:
     """The longest ones: the normal of the plane through each and the camera, and its length in pixels."""
     size = fit_within(picture.shape[:2], _SIDE)
     grey = cv2.createCLAHE(2.0).apply(cv2.cvtColor(resize(picture, size), cv2.COLOR_RGB2GRAY))
     found = cv2.createLineSegmentDetector().detect(grey)[0]
     ends = np.zeros((0, 2, 2)) if found is None else found.reshape(-1, 2, 2)
     lengths = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=-1)
-    kept = np.argsort(-lengths)[: min(_MOST_EDGES, (lengths > _SHORTEST_EDGE).sum())]
-    rays = unproject(resize_intrinsics(K, picture.shape[:2], size), ends[kept])
-    return unit(np.cross(rays[:, 0], rays[:, 1])), lengths[kept]
+    rays = unproject(resize_intrinsics(K, picture.shape[:2], size), ends)
+    wrists, knuckles = hands[:, WRIST], hands[:, MIDDLE_KNUCKLE]
+    arms = (wrists + np.arange(-1.5, 4, 0.5)[:, None, None] * (wrists - knuckles)).reshape(-1, 3)
+    from_arms = np.linalg.norm(np.cross(unit(rays.mean(1))[:, None], arms), axis=-1).min(-1, initial=np.inf)
+    usable = np.flatnonzero((lengths > _SHORTEST_EDGE) & (from_arms > _ARM))
+    kept = usable[np.argsort(-lengths[usable])[:_MOST_EDGES]]
+    return unit(np.cross(rays[kept, 0], rays[kept, 1])), lengths[kept]
 
 
 def _agreement(ups: Float[ndarray, "ups 3"], normals: ndarray, lengths: ndarray) -> Float[ndarray, " ups"]:
@@ -63,4 +79,6 @@ def _agreement(ups: Float[ndarray, "ups 3"], normals: ndarray, lengths: ndarray)
     heading = np.radians(range(0, 90, 2), dtype=np.float32)[:, None, None]
     cos, sin = np.cos(heading), np.sin(heading)
     miss = np.minimum(np.abs(up), np.minimum(np.abs(cos * x + sin * y), np.abs(cos * y - sin * x)))
-    return logsumexp(np.exp(-0.5 * (miss / _MISS) ** 2) @ (_EVIDENCE * lengths / 100), 0)
+    explained = np.exp(_log_bell(miss, 0, _MISS)) @ lengths.astype(np.float32)
+    trust = np.interp(explained.max() / max(lengths.sum(), 1), [_BY_CHANCE, _TRUSTED], [0, 1]) ** 2
+    return logsumexp(trust * _EVIDENCE * explained / 100, 0)

@@ -13,7 +13,6 @@ from handcast.media.raster import NEAR, Mesh, render
 HAND_COLOURS = np.array([[0.4, 0.8, 1.0], [0.8, 0.4, 1.0]])
 CONTACT_COLOUR = np.array([1.0, 0.35, 0.1])
 DESTINATION_COLOUR = np.array([0.3, 0.9, 0.45])
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def draw_hands(
@@ -48,23 +47,18 @@ def draw_marker(picture: Picture, K: Intrinsics, point: Float[ndarray, "3"], col
 def draw_box(picture: Picture, K: Intrinsics, corners: Float[ndarray, "4 3"], colour: ndarray, label: str) -> None:
     """Draw a frame through corners in the camera's frame, with a label over the first."""
     if corners[:, 2].min() > NEAR:
-        draw_path(picture, K, corners[[0, 1, 2, 3, 0]], colour, 1)
-        (width, height), _ = cv2.getTextSize(label := label[-40:], _FONT, _text_scale(picture), 1)
-        furthest = np.array(picture.shape[1::-1]) - [width, 4]
-        start = np.maximum(np.minimum(project(K, corners[0]) - [0, 5], furthest), [0, height]).astype(int).tolist()
-        cv2.putText(picture, label, start, _FONT, _text_scale(picture), (255 * colour).tolist(), 1, cv2.LINE_AA)
+        draw_path(picture, K, corners[[0, 1, 2, 3, 0]], colour, 2)
+        draw_caption(picture, label[-40:], project(K, corners[0]))
 
 
-def draw_caption(picture: Picture, text: str) -> None:
-    """Write a short ASCII caption on a dark strip in the top left corner."""
-    scale = _text_scale(picture)
-    (width, height), _ = cv2.getTextSize(text, _FONT, scale, 1)
-    picture[: height + 14, : width + 14] //= 3
-    cv2.putText(picture, text, (7, height + 5), _FONT, scale, (255, 255, 255), 1, cv2.LINE_AA)
-
-
-def _text_scale(picture: Picture) -> float:
-    return max(0.35, max(picture.shape[:2]) / 1500)
+def draw_caption(picture: Picture, text: str, over: Float[ndarray, "2"] | tuple[float, float] = (0, 0)) -> None:
+    """Write a short ASCII caption on a dark strip, over a pixel and within the picture."""
+    scale = max(0.35, max(picture.shape[:2]) / 1500)
+    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
+    strip = np.array([width, height]) + 14
+    x, y = np.minimum(np.subtract(over, [0, strip[1]]), picture.shape[1::-1] - strip).clip(0).astype(int).tolist()
+    picture[y : y + strip[1], x : x + strip[0]] //= 3
+    cv2.putText(picture, text, (x + 7, y + height + 5), cv2.FONT_HERSHEY_SIMPLEX, scale, (255,) * 3, 1, cv2.LINE_AA)
 
 
 def backdrop(size: Size) -> Picture:

@@ -50,7 +50,9 @@ def aim(observation: Observation, grounding: Grounding, hand: str | None, steere
     stops = [_within_reach(point, name, past) if steered else (point, name, 0.0) for name, point in wanted.items()]
     waiting = tuple(past.valid[-1] & bool(hand is None and destination))
     if hand is None and (steered or destination):
-        hand = holder or _hand_for(stops[0][0], past, alone=destination is not None)
+        # A second hand is not made up for a thing that was found, and a thing is carried by one.
+        alone = destination is not None or bool(target and target.phrase and not past.valid.any())
+        hand = holder or _hand_for(stops[0][0], past, alone)
     points = dict(zip(("point", DESTINATION), (homogeneous(stop[0]) for stop in stops), strict=False))
     return Aim(Observation(past, observation.inputs | points), hand, stops, waiting)
 
@@ -95,7 +97,7 @@ def _within_reach(point: Float[ndarray, "3"], name: str, past: Track) -> tuple[n
 
 
 def _hand_for(point: Float[ndarray, "3"], past: Track, alone: bool) -> str | None:
-    """Those that were seen last. A thing is carried by one `alone`: the nearer, or else the one on its side."""
+    """Those that were seen last. Of one `alone`: the nearer, or else the one on the point's side."""
     if not past.valid.any():
         return SIDES[int((point - past.camera[-1, :3, 3]) @ past.camera[-1, :3, 0] > -0.05)] if alone else None
     last = np.flatnonzero(past.valid.any(1))[-1]
