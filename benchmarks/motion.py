@@ -93,7 +93,9 @@ def reaches_named_object(model, data):
 
         scores.append([reached(prediction[0]), reached(episode[1:])])
     own, true = np.mean(scores, 0)
-    print(f"  reaches the named thing in {own:.1%} of {len(scores)} scenes; the true motion scores {true:.1%}")
+    print(f"  reaches the named thing in {own:.1%} of {len(scores)} scenes; the true motion scores {true:.1%}", end="")
+    unfound = np.mean([prediction.target is None for prediction in predictions])
+    print(f"; with the detector, which finds nothing in {unfound:.1%}" * bool(model.detector), flush=True)
 
 
 def shuffled_inputs(model, data, protocol):
@@ -125,13 +127,15 @@ if __name__ == "__main__":
     for option in ("--dexycb", "--hot3d", "--egodex", "--simulated"):
         parser.add_argument(option, type=handcast.Dataset)
     arguments = parser.parse_args()
-    model = handcast.load(arguments.model)
+    # As in `evaluate`, the model reads the pictures itself, except where it is said that the detector does.
+    model = handcast.load(arguments.model, detector=False)
     if data := arguments.dexycb:
         table_row(model, "DexYCB", data, "history")
         passes_through_points(model, data, replace(PROTOCOLS["history"], inputs=("hands", "point")))
     if data := arguments.simulated:
         table_row(model, "Simulated", data, "photo")
-        reaches_named_object(model, data)
+        for reader in (model, handcast.load(arguments.model)):
+            reaches_named_object(reader, data)
         passes_through_points(model, data, PROTOCOLS["forecasting"])
         shuffled_inputs(model, data, PROTOCOLS["photo"])
     if data := arguments.hot3d:

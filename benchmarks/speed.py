@@ -170,8 +170,9 @@ def cold(arguments, folder):
     def python(*words):
         return seconds(lambda: subprocess.run([sys.executable, *words], check=True, capture_output=True))
 
-    own, baseline = np.median([(python(*predict), python("-c", loading)) for _ in range(3)], 0)
-    print(f"cold predict: {own:.1f} s against {baseline:.1f} s, {own / baseline:.2f} times as long")
+    for options in ((), ("--detector", "none")):
+        own, baseline = np.median([(python(*predict, *options), python("-c", loading)) for _ in range(3)], 0)
+        print("cold predict", *options, f"{own:.1f} s against {baseline:.1f} s, {own / baseline:.2f} times as long")
     print(f"--help: {python('-m', 'handcast', '--help'):.2f} s")
 
 

@@ -58,7 +58,9 @@ def train_arms(recipe, data, folder):
 
 def score(folder, tests):
     """One seed's figures, by table, row and column."""
-    models = {name: handcast.load(folder / run, "cpu", decoder) for name, (run, decoder) in DECODERS.items()}
+    models = {
+        name: handcast.load(folder / run, "cpu", decoder, detector=False) for name, (run, decoder) in DECODERS.items()
+    }
     flow, unguided, tables = models["CoherentHand"], handcast.load(folder / "unguided", "cpu"), {}
     # They have the same encoders, so each picture need be read only once.
     flow.observer.features = remembered(flow.observer.features)

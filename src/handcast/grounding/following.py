@@ -15,8 +15,11 @@ from handcast.grounding.targets import Grounding
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.images import Picture
 
-# Seconds between searches for a thing that was not found, and the metres within which fingertips have got to a point.
-_RETRY, _ARRIVED = 3.0, 0.06
+# Seconds between searches for a thing that was not found. They double from the first to the second, since each takes
+# a core from the stream.
+_SOONEST, _LATEST = 3.0, 24.0
+# Metres within which fingertips have got to a point.
+_ARRIVED = 0.06
 
 
 class Follower:
@@ -25,7 +28,7 @@ class Follower:
     def __init__(self, ground: Callable[..., Grounding]) -> None:
         self._ground, self._worker = ground, ThreadPoolExecutor(1)
         self._text: str | None = None
-        self._searched = 0.0
+        self._due, self._pause = 0.0, _SOONEST
         self._search: tuple[Future[Grounding], Episode] | None = None
         # What was found, and the camera that it was found in.
         self._found, self._camera = Grounding(), np.eye(4)
@@ -36,7 +39,7 @@ class Follower:
         if is_new and picture is None:
             self._text, self._search, self._found = None, None, Grounding()
             return self._ground(past, text)
-        due = self._found.missing and not self._search and time - self._searched >= _RETRY
+        due = self._found.missing and not self._search and time >= self._due
         if picture is not None and (is_new or due):
             self._text, self._search = (
                 text,
@@ -44,7 +47,9 @@ class Follower:
             )
         if self._search and (is_new or self._search[0].done()):
             (future, then), self._search = self._search, None
-            self._found, self._camera, self._searched = future.result(), then.T_world_camera[-1], time
+            self._found, self._camera = future.result(), then.T_world_camera[-1]
+            self._pause = _SOONEST if is_new else min(2 * self._pause, _LATEST)
+            self._due = time + self._pause
         self._found = _progressed(self._found, past)
         target, destination = (self._in_view(own, past) for own in (self._found.target, self._found.destination))
         return self._found._replace(target=target, destination=destination)

@@ -38,7 +38,7 @@ from handcast.models.motion_base.noise import Noise
 from handcast.models.refine import Refine, chosen_refinements
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
 from handcast.parallel import torch_threads
-from handcast.progress import Notes
+from handcast.progress import Notes, with_progress
 
 # A hub id or a folder, any `ThingDetector`, None for the default, or False for none.
 Detector = ThingDetector | PathLike | Literal[False] | None
@@ -126,7 +126,10 @@ class MotionModel:
         ]
         destinations = one_each("destination", destination, episodes, _is_one(destination, 0))
         # Lazily, so that a slip in the options does not wait for the detector.
+        groundings: Iterable[Grounding]
         groundings = map(self.ground, episodes, (last.text for last in lasts), given["point"], destinations)
+        if self.detector and sum(past.video is not None for past in episodes) > 1:
+            groundings = with_progress(groundings, "finding things", len(episodes))
         predictions = self.forecast(observations, lasts, hand, horizon, samples, steps, seed, refine, groundings)
         for past, last, prediction in zip(episodes, lasts, predictions, strict=True):
             # An episode with neither hands nor pictures asks for hands to be made up.
