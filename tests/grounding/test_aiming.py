@@ -75,6 +75,7 @@ def test_a_thing_that_is_not_there_is_reported_and_not_guessed(model, capsys):
 def test_the_detector_runs_only_for_a_picture_and_a_name_without_a_point(model, tiny_model):
     model.predict(PHOTO, text="pick up the cup", point=[0, 0, 0.5])
     model.predict(replace(PHOTO, video=None), text="pick up the cup")
+    model.predict(PHOTO, text="pick up the cup", object_points=full_episode().object_points)
     model.predict([PHOTO, PHOTO], text=["wave", ""])
     with pytest.raises(HandcastError, match="samples"):
         model.predict(PHOTO, text="pick up the cup", samples=0)

@@ -41,7 +41,7 @@ class MotionScorer:
     ) -> None:
         given = "motion" in protocol.inputs
         self.protocol, self.most, self.seed, self.refine = protocol, max(ks), seed, refine
-        self._ground = ground and "point" not in protocol.inputs
+        self._ground = ground and not {"point", "object"} & set(protocol.inputs)
         self._runs = [] if given else [(model, steps, {k: _Tally() for k in ks}) for model, steps in runs]
         self._baselines = {} if given else {name: _Tally() for name in BASELINES}
         self._true_jerks: list[ndarray] = []

@@ -36,18 +36,16 @@ class Follower:
     def step(self, past: Episode, text: str, picture: Picture | None, time: float) -> Grounding:
         """The sentence's meaning, with its boxes where this frame's camera sees them."""
         is_new = text != self._text
-        if is_new and picture is None:
+        if is_new:
             self._text, self._search, self._found = None, None, Grounding()
-            return self._ground(past, text)
+            if picture is None:
+                return self._ground(past, text)
         due = self._found.missing and not self._search and time >= self._due
         if picture is not None and (is_new or due):
-            self._text, self._search = (
-                text,
-                (self._worker.submit(self._ground, past, text, picture=picture.copy()), past),
-            )
+            self._search = self._worker.submit(self._ground, past, text, picture=picture.copy()), past
         if self._search and (is_new or self._search[0].done()):
             (future, then), self._search = self._search, None
-            self._found, self._camera = future.result(), then.T_world_camera[-1]
+            self._found, self._camera, self._text = future.result(), then.T_world_camera[-1], text
             self._pause = _SOONEST if is_new else min(2 * self._pause, _LATEST)
             self._due = time + self._pause
         self._found = _progressed(self._found, past)

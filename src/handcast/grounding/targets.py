@@ -77,11 +77,8 @@ def _find(scene: Scene, name: Name | None, detector: ThingDetector, apart_from: 
     odds -= [_AWKWARD * _awkwardness(scene, option) for option in options]
     if anchor is not None:
         odds += [_ANCHORED * _touches(option, anchor, 1.0) for option in options]
-    if name.place:
-        return _chosen(
-            scene, [o for o, own in zip(options, odds, strict=True) if own > odds.max() - _ALIKE], name.place
-        )
-    return options[odds.argmax()]
+    alike = [options[index] for index in np.flatnonzero(odds > odds.max() - _ALIKE)]
+    return _chosen(scene, alike, name.place) if name.place else options[odds.argmax()]
 
 
 def _placed(scene: Scene, words: str, candidate: Candidate) -> Target:

@@ -126,8 +126,10 @@ class MotionModel:
         ]
         destinations = one_each("destination", destination, episodes, _is_one(destination, 0))
         # Lazily, so that a slip in the options does not wait for the detector.
-        groundings: Iterable[Grounding]
-        groundings = map(self.ground, episodes, (last.text for last in lasts), given["point"], destinations)
+        groundings: Iterable[Grounding] = (
+            self.ground(past, last.text, given["point"][row], destinations[row], given["object_points"][row])
+            for row, (past, last) in enumerate(zip(episodes, lasts, strict=True))
+        )
         if self.detector and sum(past.video is not None for past in episodes) > 1:
             groundings = with_progress(groundings, "finding things", len(episodes))
         predictions = self.forecast(observations, lasts, hand, horizon, samples, steps, seed, refine, groundings)
@@ -143,17 +145,21 @@ class MotionModel:
         text: str,
         point: ArrayLike | None = None,
         destination: ArrayLike | None = None,
+        object_points: ArrayLike | None = None,
         picture: Picture | None = None,
     ) -> Grounding:
-        """What a request means. A point leaves the detector out. `picture` is for an episode that has no video."""
+        """What a request means. A point or an object leaves the detector out.
+
+        `picture` is the last one, for an episode that has no video.
+        """
         if destination is not None:
             check_point(destination, past, "destination")
             self._require("point")
         instruction = read_instruction(text)
-        grounding = Grounding(hand=instruction.hand)
+        grounding, pictured = Grounding(hand=instruction.hand), past.video is not None or picture is not None
         if point is not None:
             grounding = grounding._replace(target=Target(np.asarray(point)))
-        elif self.detector and instruction.names_anything and (past.video is not None or picture is not None):
+        elif self.detector and instruction.names_anything and pictured and object_points is None:
             instruction = instruction if destination is None else replace(instruction, destination=None)
             grounding = ground(Scene(past, picture), instruction, self.detector)
         return grounding if destination is None else grounding._replace(destination=Target(np.asarray(destination)))
