@@ -1,5 +1,7 @@
 """The tracker's geometry, with a detector that knows the truth and spoils it."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -137,3 +139,16 @@ def test_another_frame_rate_gives_the_same_motion_in_seconds(fps):
     shown = (ticks * fps).round().astype(int)
     episode = tracked(Oracle(at(np.arange(60) / fps)), STILL[shown], times=shown / fps)
     assert episode.valid.all() and mpjpe(episode.joints, at(ticks), episode.valid) < 0.002
+
+
+def test_confidence_falls_with_the_detectors_score_in_gaps_and_for_brief_tracks():
+    class Unsure(Oracle):
+        def follow(self, picture, K, expected):
+            hand = super().follow(picture, K, expected)
+            return hand and replace(hand, score=0.5 if frame_number(picture[:8, :8]) >= 45 else 0.95)
+
+    hidden = [*((frame, 0) for frame in range(20, 25)), *((frame, 1) for frame in range(6, 60))]
+    episode = tracked(Unsure(hidden=hidden))
+    sure, bridged, unsure, brief = episode.confidence[[2, 22, 58, 2], [0, 0, 0, 1]]
+    assert sure > 0.8 and max(bridged, unsure, brief) < sure - 0.15
+    assert ((episode.confidence > 0) == episode.valid).all()

@@ -34,6 +34,7 @@ _ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
     "wrist_rotations": (("T", 2, 3, 3), np.float32),
     "causal_joints": (("T", 2, 21, 3), np.float32),
     "causal_valid": (("T", 2), bool),
+    "confidence": (("T", 2), np.float32),
     "point": ((3,), np.float32),
     "object_points": (("N", 3), np.float32),
     "T_world_object": (("T", 4, 4), np.float32),
@@ -66,6 +67,8 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
     for name in _ARRAYS:
         if fields[name] is not None and not np.isfinite(fields[name]).all():
             raise HandcastError(f"{name} holds NaN or infinite values; repair or drop them")
+    if fields["confidence"] is not None and not (np.abs(fields["confidence"] - 0.5) <= 0.5).all():
+        raise HandcastError("confidence has values outside 0 to 1; scale them")
     _check_camera(fields["T_world_camera"], fields["intrinsics"], fields["video"])
     for name in _PLACED:
         if fields[name] is not None:

@@ -26,6 +26,7 @@ _PER_FRAME = (
     "wrist_rotations",
     "causal_joints",
     "causal_valid",
+    "confidence",
     "T_world_object",
     "contact_points",
     "image_features",
@@ -83,6 +84,8 @@ class Episode:
     image_features: Float[ndarray, "T width"] | None = None
     image_features_without_hands: Float[ndarray, "T width"] | None = None
     text_features: Float[ndarray, " width"] | None = None
+    # How far each hand in `joints` can be trusted, from 0 to 1.
+    confidence: Float[ndarray, "T 2"] | None = None
     # Skips the checks, for values that come from an episode which passed them.
     _checked: InitVar[bool] = False
 

@@ -71,9 +71,10 @@ class Prediction(Sequence[Episode]):
         """Write a `motion.npz` that needs no other file."""
         if Path(path).exists() and not overwrite:
             raise HandcastError(f"{path} already exists; choose another path, or pass overwrite=True")
-        # Features belong to their data set, and would need a newer version of this format.
+        # These belong to their data set, and would need a newer version of this format.
         past = replace(
             self.observed,
+            confidence=None,
             contact_points=None,
             image_features=None,
             image_features_without_hands=None,

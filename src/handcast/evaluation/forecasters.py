@@ -61,6 +61,7 @@ def as_shown(window: Window) -> Episode:
     hidden = dict.fromkeys(
         (
             "causal_joints",
+            "confidence",
             "contacts",
             "contact_points",
             "point_frame",

@@ -36,9 +36,8 @@ def last_observed(past: Episode, text: str | None) -> Episode:
     last = past[-1:]
     joints, valid = last.observed
     text = past.text_at(len(past) - 1) if text is None else text
-    return replace(
-        last, joints=joints, valid=valid, causal_joints=None, causal_valid=None, text=str(text), _checked=True
-    )
+    hindsight: Any = dict.fromkeys(("causal_joints", "causal_valid", "confidence"))
+    return replace(last, joints=joints, valid=valid, text=str(text), **hindsight, _checked=True)
 
 
 def _count(name: str, value: object, least: int, most: int) -> int:

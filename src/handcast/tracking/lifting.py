@@ -17,6 +17,7 @@ from handcast.geometry import unit
 from handcast.hands.skeleton import BONE_STARTS, JOINTS, MIDDLE_KNUCKLE, WRIST, bone_lengths, hand_length
 from handcast.hands.template import template
 from handcast.tracking.association import HandTrack
+from handcast.tracking.confidence import confidence
 from handcast.tracking.detector import Detection
 from handcast.tracking.smoothing import Noise, Series, smoothed
 
@@ -53,15 +54,17 @@ class _Lifted(NamedTuple):
     start: int
     joints: Float[ndarray, "n 21 3"]
     right: float
+    confidence: Float[ndarray, " n"]
 
 
-def lift(tracks: list[HandTrack], clock: Clock, length: float) -> Hands:
-    """The best estimate, from all frames: one side a track, short gaps bridged, long ones masked."""
+def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, Float[ndarray, "T 2"]]:
+    """The best estimate from all frames, and its confidence: one side a track, short gaps bridged, long ones masked."""
     frames = len(clock.delays)
     hands = Hands(np.zeros((frames, 2, JOINTS, 3), np.float32), np.zeros((frames, 2), bool))
+    trust = np.zeros((frames, 2), np.float32)
     kept = [found for track in tracks if len(found := track.live | track.hindsight) >= min(_FEWEST, frames)]
     lifted = [_lift(found, clock, length) for found in kept]
-    for start, joints, right in sorted(lifted, key=lambda track: -abs(track.right)):
+    for start, joints, right, own in sorted(lifted, key=lambda track: -abs(track.right)):
         span, side = slice(start, start + len(joints)), int(right > 0)
         # The surer track has its side. One that is seen at the same time is the other hand, if that is free.
         taken = hands.valid[span].mean(0)
@@ -69,7 +72,8 @@ def lift(tracks: list[HandTrack], clock: Clock, length: float) -> Hands:
         # Two tracks never touch, or the step from one to the other would read as motion.
         free = ~binary_dilation(hands.valid[:, side])[span]
         hands.joints[span, side][free], hands.valid[span, side][free] = joints[free], True
-    return hands
+        trust[span, side][free] = own[free]
+    return hands, trust
 
 
 def measured(found: list[Detection], R_world_camera: Float[ndarray, "n 3 3"], length: float) -> Measured:
@@ -101,7 +105,9 @@ def _lift(found: dict[int, Detection], clock: Clock, length: float) -> _Lifted:
 
     series = (Series(spread(values), spread(seen.weights), clock.delays[start:stop]) for values in seen.parts)
     parts = list(map(smoothed, series, NOISES))
-    return _Lifted(start, assembled(parts, seen.bones.sum(0, keepdims=True), length), seen.right.sum())
+    scores = spread(np.array([found[frame].score for frame in frames]))
+    trust = confidence(scores, np.exp(parts[1][:, 0]) * AVERAGE_HAND_LENGTH / length)
+    return _Lifted(start, assembled(parts, seen.bones.sum(0, keepdims=True), length), seen.right.sum(), trust)
 
 
 def _right_votes(joints: Float[ndarray, "n 21 3"], right: Float[ndarray, " n"]) -> Float[ndarray, " n"]:

@@ -69,7 +69,7 @@ def track_footage(footage: Footage, hand_length: float | None = None, detector: 
 
         detector = MediaPipeDetector()
     tracks, clock = observe(footage, detector)
-    hands, causal = lift(tracks, clock, length), lift_causally(tracks, clock, length)
+    (hands, confidence), causal = lift(tracks, clock, length), lift_causally(tracks, clock, length)
     return Episode(
         *hands,
         T_world_camera=rigid(clock.R_world_camera, np.zeros(3)),
@@ -80,6 +80,7 @@ def track_footage(footage: Footage, hand_length: float | None = None, detector: 
         camera_translation_known=False,
         causal_joints=causal.joints,
         causal_valid=causal.valid,
+        confidence=confidence,
     )
 
 

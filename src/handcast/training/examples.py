@@ -20,7 +20,7 @@ from handcast.progress import Notes, with_progress
 from handcast.training import augmentation
 from handcast.training.features import Features
 from handcast.training.recipes import Augmentation
-from handcast.training.sources import Part, Picker, own_first
+from handcast.training.sources import Part, Picker, is_trusted, own_first
 
 # The fewest future frames that a window may have, where the episode is long enough to choose.
 _SHORTEST_FUTURE = 10
@@ -121,9 +121,9 @@ class Examples:
 
     def _window(self, rng: Generator, pictured: bool, slowed: float = 1.0) -> Example:
         """A window with at least one hand in its future, in the frame of its last observed camera."""
-        config, sampling = self.config, self.sampling
+        config, sampling, part = self.config, self.sampling, None
         for _ in range(1000):
-            key = self.picker.pick(rng)
+            key = self.picker.pick(rng, part)
             episode = self.picker.episode(key)
             shown = pictured and self.features.has_picture(episode)
             starts = self._starts(episode, shown)
@@ -133,6 +133,9 @@ class Examples:
             if not shown and first < last and rng.random() < 0.7:
                 now = int(rng.integers(first, last))
             now = 0 if shown and rng.random() < sampling.first_frame else now
+            if not is_trusted(episode, now + 1, round(config.horizon * episode.fps / config.fps), rng):
+                part = key[0]
+                continue
             varied = self.augment and not shown and rng.random() < 0.7
             fps = config.fps / slowed * (np.exp(rng.normal(0, sampling.speed)) if varied else 1)
             example = Example.of(episode, now, fps, config)

@@ -62,6 +62,8 @@ class Corrected(Sequence[Episode]):
         return corrected(episode) if is_as_published(episode := self._source[index]) else episode
 
 
+# Even data that nobody trusts has to give a window in the end.
+_LEAST_TRUST = 0.05
 EpisodeSet = Dataset | Episodes | Corrected
 # A data set, and the indices of the episodes to use from it.
 Part = tuple[EpisodeSet, np.ndarray]
@@ -85,13 +87,24 @@ class Picker:
     def keys(self) -> list[tuple[int, int]]:
         return [(part, int(index)) for part, (_, indices) in enumerate(self._parts) for index in indices]
 
-    def pick(self, rng: Generator) -> tuple[int, int]:
-        part = list(self._ends)[rng.integers(len(self._ends))]
+    def pick(self, rng: Generator, part: int | None = None) -> tuple[int, int]:
+        part = list(self._ends)[rng.integers(len(self._ends))] if part is None else part
         ends = self._ends[part]
         return part, int(self._parts[part][1][np.searchsorted(ends, rng.integers(ends[-1]), side="right")])
 
     def episode(self, key: Sequence[int]) -> Episode:
         return self._parts[key[0]][0][key[1]]
+
+
+def is_trusted(episode: Episode, start: int, frames: int, rng: Generator) -> bool:
+    """Keeps a window with the chance of its hands' mean confidence, which weighs its loss by that.
+
+    One that is not kept should be replaced from the same data set, so that the sets keep their shares.
+    """
+    window = slice(start, start + frames)
+    if episode.confidence is None or not episode.valid[window].any():
+        return True
+    return bool(rng.random() < max(_LEAST_TRUST, episode.confidence[window][episode.valid[window]].mean()))
 
 
 def open_sources(data: Data, slimmed: Callable[[Episode], Episode]) -> list[EpisodeSet]:

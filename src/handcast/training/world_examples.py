@@ -18,7 +18,7 @@ from handcast.models.world_base.config import ConditionMask, latent_frames
 from handcast.models.world_base.processor import Processor
 from handcast.progress import Notes, with_progress
 from handcast.training.recipes import WorldAugmentation
-from handcast.training.sources import Part, Picker, own_first
+from handcast.training.sources import Part, Picker, is_trusted, own_first
 
 # A window may run this many frames past its episode's end, where everything holds still and no action is learned.
 _OVERRUN = 18
@@ -88,10 +88,14 @@ class WorldExamples:
 
     def _draw(self, mask: ConditionMask, rng: Generator) -> tuple[Clip, ndarray, ndarray]:
         config, sampling, processor, past = self.config, self.sampling, self.processor, mask.now + 1
+        part = None
         for _ in range(1000):
-            key = self.picker.pick(rng)
+            key = self.picker.pick(rng, part)
             episode = self._episode(key)
             start = 0 if rng.random() < sampling.first_frame else int(rng.choice(self._starts(episode)))
+            if not is_trusted(episode, start, config.frames, rng):
+                part = key[0]
+                continue
             window, recorded = self._window(episode, start), start + np.arange(config.frames) < len(episode)
             # As in use: up to now the hands are what a tracker knew at the time, and only later ones are smoothed.
             causal, smoothed = Track.of(episode, causal=True), Track.of(episode)
