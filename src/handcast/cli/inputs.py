@@ -13,7 +13,8 @@ from handcast.data.episode import frame_at
 from handcast.errors import HandcastError, naming
 from handcast.geometry import intrinsics_from_fov, invert, transform_points, unproject
 from handcast.grounding.depth import Scene
-from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, open_footage
+from handcast.media.calibration import read_calibration
+from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, Framing, open_footage
 from handcast.media.video import Box
 from handcast.progress import note
 from handcast.readers import files_of, read_all
@@ -34,14 +35,15 @@ def open_inputs(
     at: float | None,
     after: int,
     fov: float | None,
+    calibration: Path | None,
     crop: Box | None,
     hand_length: float | None,
     networks: Path | None,
     index: int = 0,
-) -> tuple[Sequence[Episode], int]:
-    """What a path holds, and the last observed frame of its first episode. A video is tracked `after` frames on.
+) -> tuple[Sequence[Episode], int, Framing]:
+    """What a path holds, the last observed frame of its first episode, and what was done to its pictures.
 
-    With an `index`, that episode alone.
+    A video is tracked `after` frames on. With an `index`, that episode alone.
     """
     if path.suffix.lower() not in FOOTAGE_SUFFIXES:
         episodes = read_all(path)
@@ -51,25 +53,27 @@ def open_inputs(
         episode = (episodes := [episodes[index]] if index else episodes)[0]
         if crop or hand_length:
             raise HandcastError("--crop and --hand-length are for photos and videos; leave them out")
+        if calibration:
+            raise HandcastError("--calibration is for photos and videos, and an episode has its camera; leave it out")
         if fov is not None:
             if episode.size is None:
                 raise HandcastError("--fov describes a picture, and this input has none; leave it out")
             episodes = [replace(episode, intrinsics=intrinsics_from_fov(fov, episode.size))]
-        return episodes, frame_at(at, len(episode), episode.fps)
+        return episodes, frame_at(at, len(episode), episode.fps), Framing()
 
     if index:
         raise HandcastError("--index picks an episode of a data set, and this is a photo or a video; leave it out")
     from handcast.tracking.mediapipe import MediaPipeDetector
     from handcast.tracking.tracker import track_footage
 
-    footage = open_footage(path, fov, crop=crop)
+    footage = open_footage(path, fov, crop=crop, calibration=read_calibration(calibration) if calibration else None)
     now = frame_at(at, len(footage.video), FPS)
     start, detector = max(0, now - _LEAD_IN), MediaPipeDetector(networks)
     with naming(path):
         episode = track_footage(footage.between(start, now + 1 + max(after, 0)), hand_length, detector)
     for remark in filter(None, (footage.caveat, *footage.remarks)):
         note(remark)
-    return [replace(episode, name=path.name)], now - start
+    return [replace(episode, name=path.name)], now - start, footage.framing
 
 
 def world_surface(past: Episode, path: Path, frame: str | None, source: Path) -> np.ndarray:
@@ -80,9 +84,9 @@ def world_surface(past: Episode, path: Path, frame: str | None, source: Path) ->
 
 
 def world_points(
-    past: Episode, point: tuple[float, ...], to: tuple[float, ...], crop: Box | None
+    past: Episode, point: tuple[float, ...], to: tuple[float, ...], framing: Framing
 ) -> dict[str, np.ndarray | None]:
-    """`predict`'s point and destination, from pixels of the last picture as it was before any crop."""
+    """`predict`'s point and destination, from pixels of the last picture as it was before any straightening or crop."""
     scene = cache(lambda: Scene(past))
 
     def behind(option: str, given: tuple[float, ...]) -> np.ndarray:
@@ -92,9 +96,10 @@ def world_points(
             raise HandcastError(
                 f"{option} is a pixel, but this input has no intrinsics; give --fov, if it has a picture"
             )
-        pixel = np.array(given[:2]) - (crop or (0, 0))[:2]
+        pixel = framing.pixel(np.array(given[:2]))
         if not np.isfinite(pixel).all() or (past.size and not ((pixel >= 0) & (pixel <= past.size[::-1])).all()):
             size = f", which is {past.size[1]}×{past.size[0]}" if past.size else ""
+            size = ", once it is straightened; give a pixel nearer its middle" if framing.lens else size
             raise HandcastError(f"{option} {given[0]:g} {given[1]:g} is outside the picture{size}")
         if len(given) == 2:
             placed = scene().place(pixel)

@@ -8,6 +8,10 @@ from tyro.conf import arg
 FieldOfView = Annotated[
     float | None, arg(metavar="DEGREES", help="The horizontal field of view of the whole upright picture.")
 ]
+CalibrationFile = Annotated[
+    Path | None,
+    arg(metavar="FILE", help="The camera's calibration from OpenCV or ROS, in place of --fov. It removes distortion."),
+]
 Crop = Annotated[
     tuple[int, int, int, int] | None,
     arg(metavar="LEFT TOP RIGHT BOTTOM", help="The part of the upright picture to use, in pixels."),

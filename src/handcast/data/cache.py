@@ -35,4 +35,5 @@ def video_key(video: Video) -> tuple[object, ...]:
     """What a video's pixels depend on."""
     if not isinstance(video, VideoFile):
         return tuple(video)
-    return content_digest(video.require_path()), video.playback, video.upright_size, video.crop, video.times
+    key = content_digest(video.require_path()), video.playback, video.upright_size, video.crop, video.times
+    return key if video.lens is None else (*key, video.lens)

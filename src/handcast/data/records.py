@@ -13,6 +13,7 @@ from numpy import ndarray
 
 from handcast.data.episode import Episode
 from handcast.files import content_digest
+from handcast.geometry.lenses import Lens
 from handcast.media.decoding import Playback
 from handcast.media.video import ArrayVideo, VideoFile
 
@@ -26,7 +27,8 @@ def to_record(episode: Episode, home: Path | None = None) -> tuple[dict[str, Any
     if isinstance(video, VideoFile):
         first, *absolute = places(video.path, home) if home else [str(video.path)]
         playback = {name: value for name, value in vars(video.playback).items() if value != getattr(Playback, name)}
-        known = {"absolute": "".join(absolute), "digest": video.digest, "playback": playback}
+        lens = video.lens and vars(video.lens)
+        known = {"absolute": "".join(absolute), "digest": video.digest, "playback": playback, "lens": lens}
         fields["video"] = {"path": first, "size": video.upright_size, "crop": video.crop}
         fields["video"] |= {name: value for name, value in known.items() if value}
         fields["video_times"] = video.times
@@ -42,16 +44,14 @@ def from_record(
     """The inverse of `to_record`."""
     fields: dict[str, Any] = values | arrays
     if (video := fields.get("video")) is not None:
-        playback: dict[str, Any] = {
-            name: tuple(x) if isinstance(x, list) else x for name, x in video.get("playback", {}).items()
-        }
         fields["video"] = VideoFile(
             locate(video, home, links or {}),
             fields.pop("video_times"),
             tuple(video["size"]),
             video["crop"] and tuple(video["crop"]),
-            Playback(**playback),
+            Playback(**_with_tuples(video.get("playback", {}))),
             video.get("digest", ""),
+            Lens(**_with_tuples(video["lens"])) if "lens" in video else None,
         )
     elif "video_pixels" in fields:
         fields["video"] = ArrayVideo(fields.pop("video_pixels"))
@@ -83,6 +83,10 @@ def link(links: Links, video: dict[str, Any], home: Path, path: Path) -> None:
     folder, name = _parted(recorded)
     key, place = (folder, path.parent) if name == path.name else (recorded, path)
     links[key] = list(dict.fromkeys([*places(place, home), *links.get(key, ())]))
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in values.items()}
 
 
 def _parted(recorded: str) -> tuple[str, str]:

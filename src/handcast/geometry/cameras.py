@@ -14,6 +14,8 @@ Size = tuple[int, int]
 Intrinsics = Float[ndarray, "3 3"]
 # What stands in for the size of a picture that an episode lacks.
 BLANK_SIZE = (480, 832)
+# The diagonal of a frame of 35 mm film, in millimetres.
+_FILM_DIAGONAL = 43.27
 
 
 def intrinsics_from_fov(degrees: float, size: Size) -> Intrinsics:
@@ -23,6 +25,15 @@ def intrinsics_from_fov(degrees: float, size: Size) -> Intrinsics:
     height, width = size
     focal = width / 2 / np.tan(np.radians(degrees) / 2)
     return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+
+
+def fov_from_film(millimetres: float, size: Size) -> float:
+    """The horizontal field of view of a "35 mm equivalent" focal length, which goes by the diagonal."""
+    return fov_from_focal(millimetres * float(np.hypot(*size)) / _FILM_DIAGONAL, size)
+
+
+def fov_from_focal(pixels: float, size: Size) -> float:
+    return float(np.degrees(2 * np.arctan(size[1] / 2 / pixels)))
 
 
 def guess_intrinsics(size: Size) -> Intrinsics:
@@ -62,7 +73,7 @@ def intrinsics_fit(K: Intrinsics, size: Size) -> bool:
 
 def field_of_view(K: Intrinsics, size: Size) -> float:
     """The horizontal field of view, in degrees."""
-    return float(np.degrees(2 * np.arctan(size[1] / 2 / K[0, 0])))
+    return fov_from_focal(K[0, 0], size)
 
 
 def vertical_angle(K: Intrinsics, height: float) -> float:

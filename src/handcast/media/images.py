@@ -13,13 +13,11 @@ from PIL import ExifTags, Image, ImageOps
 
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
-from handcast.geometry.cameras import Size, field_of_view
+from handcast.geometry.cameras import Size, fov_from_film, fov_from_focal
 from handcast.limits import MOST_PIXELS, check_picture_size
 
 Picture = UInt8[np.ndarray, "height width 3"]
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".avif", ".webp", ".tif", ".tiff", ".bmp")
-# The diagonal of a frame of 35 mm film, in millimetres.
-_FILM_DIAGONAL = 43.27
 
 
 def read_image(path: PathLike) -> Picture:
@@ -40,11 +38,12 @@ def exif_fov(path: PathLike, size: Size) -> float | None:
         return float(value) if isinstance(value := exif.get(tag), Real) and float(value) > 0 else 0.0
 
     tags = ExifTags.Base
-    focal = number(tags.FocalLengthIn35mmFilm) * np.hypot(*size) / _FILM_DIAGONAL
-    if not focal and (recorded := max(number(tags.ExifImageWidth), number(tags.ExifImageHeight))):
-        millimetres = {3: 10.0, 4: 1.0}.get(int(number(tags.FocalPlaneResolutionUnit)), 25.4)
-        focal = number(tags.FocalLength) * number(tags.FocalPlaneXResolution) / millimetres * max(size) / recorded
-    return field_of_view(np.diag([focal, focal, 1]), size) if focal else None
+    if equivalent := number(tags.FocalLengthIn35mmFilm):
+        return fov_from_film(equivalent, size)
+    millimetres = {3: 10.0, 4: 1.0}.get(int(number(tags.FocalPlaneResolutionUnit)), 25.4)
+    focal = number(tags.FocalLength) * number(tags.FocalPlaneXResolution) / millimetres
+    recorded = max(number(tags.ExifImageWidth), number(tags.ExifImageHeight))
+    return fov_from_focal(focal * max(size) / recorded, size) if focal and recorded else None
 
 
 @contextmanager

@@ -15,8 +15,10 @@ from jaxtyping import Float, Int, UInt8
 from handcast.errors import HandcastError
 from handcast.files import PathLike, atomic, content_digest, require_file
 from handcast.geometry.cameras import Size
+from handcast.geometry.lenses import Lens
 from handcast.media.decoding import Playback, opened, pictures_at, survey
 from handcast.media.images import Picture, resize
+from handcast.media.straightening import straightened
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".mov", ".m4v", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".ogv", ".avi", ".divx", ".wmv", ".asf"),
@@ -111,6 +113,8 @@ class VideoFile(Video):
     playback: Playback = field(default_factory=Playback)
     # The file's `content_digest` when it was opened, if that is known.
     digest: str = ""
+    # Taken out of the upright pictures, before the crop.
+    lens: Lens | None = None
 
     @classmethod
     def open(cls, path: PathLike, fps: float | None = None) -> Self:
@@ -167,7 +171,10 @@ class VideoFile(Video):
     def frames(self, size: Size | None = None) -> Iterator[Picture]:
         left, top, right, bottom = self.crop or (0, 0, None, None)
         enough = size if size and self.crop is None else self.upright_size
-        for picture in pictures_at(self.require_path(), self.times, self.playback, enough):
+        pictures = pictures_at(self.require_path(), self.times, self.playback, enough)
+        if self.lens is not None:
+            pictures = straightened(pictures, self.lens.resized(self.upright_size, enough), enough)
+        for picture in pictures:
             picture = picture if self.crop is None else resize(picture, self.upright_size)[top:bottom, left:right]
             yield resize(np.ascontiguousarray(picture), size or self.size)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,9 @@ from handcast.data.writing import DatasetWriter
 from handcast.errors import HandcastError, failure, naming
 from handcast.files import PathLike, require_file
 from handcast.geometry import field_of_view, intrinsics_from_fov
+from handcast.media.calibration import Calibration, read_calibration
 from handcast.media.decoding import upright_size
-from handcast.media.footage import Holding, holding, open_footage
+from handcast.media.footage import Holding, holding, open_footage, require_one_camera
 from handcast.media.video import Box, VideoFile
 from handcast.parallel import in_parallel
 from handcast.progress import note, with_progress
@@ -39,6 +40,11 @@ class _Settings:
     fov: float | None
     crop: Box | None
     hand_length: float
+    calibration: Calibration | None
+
+    def values(self) -> dict[str, object]:
+        """As JSON. A calibration counts by what it says, wherever its file is."""
+        return vars(self) | {"calibration": self.calibration and self.calibration.values()}
 
 
 class _Tracked(NamedTuple):
@@ -54,6 +60,7 @@ def track_folder(
     *,
     captions: PathLike | None = None,
     fov: float | None = None,
+    calibration: PathLike | None = None,
     crop: Box | None = None,
     hand_length: float | None = None,
     recording: str | None = None,
@@ -69,12 +76,14 @@ def track_folder(
     paths = {file.relative_to(root).as_posix(): file for file in find_videos(source)}
     texts = _texts(Path(captions), list(paths)) if captions else {}
     groups = _recordings(recording, list(paths)) if recording else {}
-    settings = _Settings(fov, crop, checked_hand_length(hand_length))
+    require_one_camera(fov=fov, calibration=calibration)
+    calibrated = read_calibration(calibration) if calibration else None
+    settings = _Settings(fov, crop, checked_hand_length(hand_length), calibrated)
     if fov is not None:
         intrinsics_from_fov(fov, (1, 1))  # A slip is refused once, and not once for each file.
     network_files(networks)  # Likewise, and the workers find the download done.
 
-    skipped, guessed, job = [], False, asdict(settings) | {"recording": recording}
+    skipped, guessed, job = [], False, settings.values() | {"recording": recording}
     with DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
         done, outdated = catch_up(writer, paths, texts)
         names = [name for name in paths if name not in done]
@@ -113,7 +122,7 @@ def _track_file(settings: _Settings, fov_of: Holding | None, networks: PathLike 
     """The episode, or what went wrong."""
     try:
         with naming(path):
-            footage = open_footage(path, settings.fov, crop=settings.crop, fov_of=fov_of)
+            footage = open_footage(path, settings.fov, None, settings.crop, fov_of, settings.calibration)
             episode = track_footage(footage, settings.hand_length, MediaPipeDetector(networks))
             return _Tracked(episode, footage.caveat, footage.remarks)
     except Exception as error:  # Whatever one file does, the rest go on.

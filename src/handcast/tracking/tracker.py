@@ -12,6 +12,7 @@ from handcast.files import PathLike, content_digest
 from handcast.geometry import resize_intrinsics, rigid
 from handcast.grounding.detector import OpenVocabularyDetector
 from handcast.grounding.labels import with_point
+from handcast.media.calibration import read_calibration
 from handcast.media.footage import FPS, Footage, open_footage
 from handcast.media.images import fit_within
 from handcast.media.video import Box
@@ -31,6 +32,7 @@ def track(
     *,
     fov: float | None = None,
     intrinsics: ArrayLike | None = None,
+    calibration: PathLike | None = None,
     crop: Box | None = None,
     hand_length: float | None = None,
     text: str = "",
@@ -41,13 +43,17 @@ def track(
 
     Args:
         fov: The horizontal field of view of the whole upright picture, in degrees.
-        intrinsics: Its 3×3 matrix, in place of `fov`. With neither, EXIF is used, or else a guess.
+        intrinsics: Its 3×3 matrix, in place of `fov`.
+        calibration: An OpenCV or ROS calibration file, in place of either. The episode's pictures are straightened.
+            With none of the three, the file's tags are used, or else the camera's turning, or else a guess.
         crop: Left, top, right and bottom of the part to use, in upright pixels.
         hand_length: Metres from the wrist to the middle fingertip. Every distance scales with it.
         point: Also find the `point` at which a hand meets the thing that `text` names, if it does.
         detector: A replacement for MediaPipe's networks.
     """
-    footage = open_footage(path, fov, intrinsics, crop)
+    footage = open_footage(
+        path, fov, intrinsics, crop, calibration=read_calibration(calibration) if calibration else None
+    )
     for remark in filter(None, (footage.caveat, *footage.remarks)):
         note(remark)
     with naming(path):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 from handcast.cli.options import (
+    CalibrationFile,
     Crop,
     Destination,
     Detector,
@@ -40,6 +41,7 @@ def main(
     motion_model: str = "motion-small",
     detector: Detector = None,
     fov: FieldOfView = None,
+    calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
     networks: Networks = None,
@@ -87,17 +89,18 @@ def main(
             "--point, --to and --hand steer a forecast, and --motion and --recover make none; leave some out"
         )
     names = [MOTION_FILE] if no_video or recover else [MOTION_FILE, GENERATED]
-    with result_folder(out, names, overwrite, chain([model, motion_model], input_files(input, motion))) as draft:
+    inputs = chain([model, motion_model, calibration], input_files(input, motion))
+    with result_folder(out, names, overwrite, inputs) as draft:
         own_motion = motion is not None and motion.resolve() == input.resolve()
         at = at if at is not None else 0.4 if recover else 0 if own_motion else None
         # One frame more than a rollout may have, so that a longer video is refused and not cut short.
         after = (horizon or LONGEST_HORIZON + 1) * (recover or own_motion)
-        episodes, now = open_inputs(input, at, after, fov, crop, hand_length, networks, index)
+        episodes, now, framing = open_inputs(input, at, after, fov, calibration, crop, hand_length, networks, index)
         recording = episodes[0]
         past, given = recording[: now + 1], recording[now:] if own_motion else _open_motion(motion)
         if isinstance(episodes, Prediction) and GENERATED in names:
             past, given = episodes.observed, episodes if own_motion or not (motion or aimed) else given
-        points = world_points(past, point, to, crop)
+        points = world_points(past, point, to, framing)
         world = load_world(model, encoders)
         options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
         proposer = None

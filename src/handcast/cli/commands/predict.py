@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from tyro.conf import Positional, arg
 
 from handcast.cli.options import (
+    CalibrationFile,
     Crop,
     Destination,
     Detector,
@@ -32,6 +33,7 @@ def main(
     object: Annotated[Path | None, arg(metavar="FILE")] = None,
     object_frame: Literal["camera", "world"] | None = None,
     fov: FieldOfView = None,
+    calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
     networks: Networks = None,
@@ -69,10 +71,14 @@ def main(
     from handcast.export.results import result_folder
     from handcast.models.loading import load_motion
 
-    with result_folder(out, FORECAST_FILES, overwrite, chain([goal, object, model], input_files(input))) as draft:
-        episodes, now = open_inputs(input, at, horizon or 60, fov, crop, hand_length, networks, index)
+    with result_folder(
+        out, FORECAST_FILES, overwrite, chain([goal, object, model, calibration], input_files(input))
+    ) as draft:
+        episodes, now, framing = open_inputs(
+            input, at, horizon or 60, fov, calibration, crop, hand_length, networks, index
+        )
         recording, past = episodes[0], episodes[0][: now + 1]
-        points = world_points(past, point, to, crop)
+        points = world_points(past, point, to, framing)
         surface = world_surface(past, object, object_frame, input) if object else None
         forecaster = load_motion(model, decoder, detector=named_detector(detector))
         prediction = forecaster.predict(

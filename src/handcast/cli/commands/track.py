@@ -3,7 +3,7 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import Crop, FieldOfView, HandLength, Networks
+from handcast.cli.options import CalibrationFile, Crop, FieldOfView, HandLength, Networks
 from handcast.errors import HandcastError
 
 
@@ -12,6 +12,7 @@ def main(
     out: Path,
     captions: Annotated[Path | None, arg(metavar="CSV")] = None,
     fov: FieldOfView = None,
+    calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
     recording: Annotated[str | None, arg(metavar="PATTERN")] = None,
@@ -40,6 +41,7 @@ def main(
         out,
         captions=captions,
         fov=fov,
+        calibration=calibration,
         crop=crop,
         hand_length=hand_length,
         recording=recording,

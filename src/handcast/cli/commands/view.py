@@ -4,7 +4,7 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import Crop, FieldOfView, HandLength, Networks
+from handcast.cli.options import CalibrationFile, Crop, FieldOfView, HandLength, Networks
 from handcast.errors import HandcastError
 from handcast.progress import note
 
@@ -18,6 +18,7 @@ def main(
     at: Annotated[float, arg(metavar="SECONDS")] = 0.0,
     port: int = 8080,
     fov: FieldOfView = None,
+    calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
     networks: Networks = None,
@@ -35,7 +36,7 @@ def main(
 
     if fov is not None and path.is_dir():
         raise HandcastError("--fov is for one recording, and a data set's episodes have their own; leave it out")
-    episodes, frame = open_inputs(path, at, _TRACKED, fov, crop, hand_length, networks)
+    episodes, frame, _ = open_inputs(path, at, _TRACKED, fov, calibration, crop, hand_length, networks)
     if len(episodes[0]) == frame + 1 + _TRACKED:
         note(f"{path}: only the 30 s after --at are shown")
     with Viewer(episodes, model, port=port, frame=frame) as viewer:
