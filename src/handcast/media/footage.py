@@ -18,6 +18,7 @@ from handcast.media.decoding import Playback
 from handcast.media.images import PHOTO_SUFFIXES, exif_fov, read_image
 from handcast.media.straightening import box_within, straightened
 from handcast.media.tags import tagged_focal_length
+from handcast.media.turning import fov_from_turning
 from handcast.media.video import VIDEO_SUFFIXES, ArrayVideo, Box, Video, VideoFile
 
 FPS = 30.0
@@ -42,6 +43,7 @@ class _Camera(NamedTuple):
     lens: Lens | None = None
     remark: str = ""
     guessed: bool = False
+    estimate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Footage:
     # For the user too: what was odd about the file, and how it was read.
     remarks: tuple[str, ...] = ()
     framing: Framing = field(default_factory=Framing)
+    # The whole picture's field of view, if it came from the camera's turning.
+    estimate: float | None = None
 
     def between(self, start: int, stop: int) -> Self:
         return replace(self, video=self.video[start:stop], times=self.times[start:stop] - start / FPS)
@@ -95,7 +99,9 @@ def open_footage(
     caveat = f"{path}: the field of view is a guess ({field_of_view(K, video.size):.0f}°); set it with --fov"
     if crop is not None:
         video, K = video.cropped(crop), K - np.array([[0, 0, crop[0]], [0, 0, crop[1]], [0, 0, 0]])
-    return Footage(video, K, times, caveat * camera.guessed, tuple(remarks), Framing(camera.lens, crop))
+    return Footage(
+        video, K, times, caveat * camera.guessed, tuple(remarks), Framing(camera.lens, crop), camera.estimate
+    )
 
 
 def require_one_camera(**ways: object) -> None:
@@ -112,7 +118,7 @@ def _camera_of_fov(fov: float, fov_of: Holding | None, size: Size) -> _Camera:
 
 
 def _found_camera(path: Path, video: ArrayVideo | VideoFile, crop: Box | None) -> _Camera:
-    """From the file's tags, or else a guess."""
+    """From the file's tags, or else from the camera's turning, or else a guess."""
     if isinstance(video, ArrayVideo):
         if fov := exif_fov(path, video.size):
             return _Camera(intrinsics_from_fov(fov, video.size))
@@ -120,6 +126,9 @@ def _found_camera(path: Path, video: ArrayVideo | VideoFile, crop: Box | None) -
         fov = fov_from_film(millimetres, video.size)
         remark = f"the field of view is {fov:.0f}°, from its tag for a {millimetres:g} mm lens; --fov overrides it"
         return _Camera(intrinsics_from_fov(fov, video.size), remark=remark)
+    elif fov := fov_from_turning(video, crop):
+        remark = f"the field of view is estimated from the camera's turning ({fov:.0f}°); --fov overrides it"
+        return _Camera(intrinsics_from_fov(fov, video.size), remark=remark, estimate=fov)
     return _Camera(guess_intrinsics(video.size), guessed=True)
 
 

@@ -1,11 +1,13 @@
 """A folder of videos to a data set, in parallel, resuming where an earlier run stopped."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from handcast.data import Dataset, Episode
@@ -52,6 +54,8 @@ class _Tracked(NamedTuple):
     # If the field of view was guessed.
     guess: str
     remarks: tuple[str, ...]
+    # The field of view, if it was estimated.
+    estimate: float | None
 
 
 def track_folder(
@@ -83,7 +87,8 @@ def track_folder(
         intrinsics_from_fov(fov, (1, 1))  # A slip is refused once, and not once for each file.
     network_files(networks)  # Likewise, and the workers find the download done.
 
-    skipped, guessed, job = [], False, settings.values() | {"recording": recording}
+    estimates: dict[Holding | None, list[float]] = defaultdict(list)
+    skipped, guessed, job = [], 0, settings.values() | {"recording": recording}
     with DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
         done, outdated = catch_up(writer, paths, texts)
         names = [name for name in paths if name not in done]
@@ -102,7 +107,9 @@ def track_folder(
                 continue
             for remark in filter(None, (result.guess * (not guessed), *result.remarks)):
                 note(remark)
-            guessed = guessed or bool(result.guess)
+            guessed += bool(result.guess)
+            if result.estimate and isinstance(video := result.episode.video, VideoFile):
+                estimates[holding(video.upright_size)].append(result.estimate)
             text, labels = "", {"recording": groups.get(name) or recording_label(name, paths[name])}
             if (number := outdated.get(name)) is not None:
                 note(f"{name} was replaced, so its old hands are dropped")
@@ -115,6 +122,7 @@ def track_folder(
             note(f"{len(done) + count + 1}/{len(paths)} {name}: {found}")
         if not len(writer):
             raise HandcastError(f"none of the {len(paths)} videos in {source} could be tracked")
+    _suggest_fov(estimates, guessed)
     return Outcome([episode.name for episode in Dataset(out)], skipped)
 
 
@@ -124,7 +132,7 @@ def _track_file(settings: _Settings, fov_of: Holding | None, networks: PathLike 
         with naming(path):
             footage = open_footage(path, settings.fov, None, settings.crop, fov_of, settings.calibration)
             episode = track_footage(footage, settings.hand_length, MediaPipeDetector(networks))
-            return _Tracked(episode, footage.caveat, footage.remarks)
+            return _Tracked(episode, footage.caveat, footage.remarks, footage.estimate)
     except Exception as error:  # Whatever one file does, the rest go on.
         return failure(path, error)
 
@@ -144,6 +152,17 @@ def _fov_of(fov: float | None, earlier: Dataset, files: Sequence[Path]) -> Holdi
             if holding(upright_size(require_file(file))) == "landscape":
                 return "landscape"
     return None
+
+
+def _suggest_fov(estimates: dict[Holding | None, list[float]], guessed: int) -> None:
+    """Clips do not share an estimate, since a folder may hold several cameras. Only the user knows."""
+    count = sum(map(len, estimates.values()))
+    if count and count + guessed > 1:
+        fovs = estimates.get("landscape") or next(iter(estimates.values()))
+        note(
+            f"the field of view was estimated for {count} videos and guessed for {guessed}; if one camera filmed them "
+            f"all, track them into another --out with their median, --fov {median(fovs):.0f}"
+        )
 
 
 def _recordings(pattern: str, names: list[str]) -> dict[str, str]:
