@@ -215,3 +215,8 @@ def test_a_data_set_whose_job_names_no_calibration_resumes(cli, tmp_path, made_u
     del manifest["job"]["calibration"]
     path.write_text(json.dumps(manifest))
     assert "0 to go" in cli(*command)[2]
+
+
+@pytest.mark.parametrize(("flag", "fisheye"), [("1", True), ("0", False), ("True", True), ("false", False)])
+def test_the_fisheye_flag_may_be_text(tmp_path, flag, fisheye):
+    assert read_calibration(calibration(tmp_path / "c.yml", fisheye_model=flag)).fisheye is fisheye

@@ -92,8 +92,8 @@ def _calibration(storage: cv2.FileStorage) -> Calibration:
     flag = storage.getNode("fisheye_model")
     if flag.empty() and not model and len(coefficients) == 4 and any(coefficients):
         raise HandcastError("4 coefficients could be a fisheye's or an ordinary lens's; add fisheye_model: 1, or 0")
-    said = flag.string().lower() == "true" if flag.isString() else any(_numbers(flag))
-    fisheye = _IS_FISHEYE.get(model, False) or said
+    word = flag.string().lower() if flag.isString() else ""
+    fisheye = _IS_FISHEYE.get(model, False) or (word == "true" if word in ("true", "false") else any(_numbers(flag)))
     if len(coefficients) not in ((4,) if fisheye else (4, 5, 8, 12, 14)) or not np.isfinite(coefficients).all():
         raise HandcastError(
             f"its distortion_coefficients are not {'4' if fisheye else '4, 5, 8, 12 or 14'} finite numbers, as those "
@@ -121,4 +121,4 @@ def _numbers(node: cv2.FileNode) -> list[float]:
         return [number for i in range(node.size()) for number in _numbers(node.at(i))]
     if node.isString():
         return [float(node.string())]
-    return [] if node.empty() else [node.real()]
+    return [] if node.empty() else [np.nan if node.isNone() else node.real()]
