@@ -1,11 +1,13 @@
 """A folder of videos to a data set, in parallel, resuming where an earlier run stopped."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from handcast.data import Dataset, Episode
@@ -15,8 +17,9 @@ from handcast.data.writing import DatasetWriter
 from handcast.errors import HandcastError, failure, naming
 from handcast.files import PathLike, require_file
 from handcast.geometry import field_of_view, intrinsics_from_fov
+from handcast.media.calibration import Calibration, read_calibration
 from handcast.media.decoding import upright_size
-from handcast.media.footage import Holding, holding, open_footage
+from handcast.media.footage import Holding, holding, open_footage, require_one_camera
 from handcast.media.video import Box, VideoFile
 from handcast.parallel import in_parallel
 from handcast.progress import note, with_progress
@@ -39,6 +42,11 @@ class _Settings:
     fov: float | None
     crop: Box | None
     hand_length: float
+    calibration: Calibration | None
+
+    def values(self) -> dict[str, object]:
+        """As JSON. A calibration counts by what it says, wherever its file is."""
+        return vars(self) | {"calibration": self.calibration and self.calibration.values()}
 
 
 class _Tracked(NamedTuple):
@@ -46,6 +54,8 @@ class _Tracked(NamedTuple):
     # If the field of view was guessed.
     guess: str
     remarks: tuple[str, ...]
+    # The field of view, if it was estimated.
+    estimate: float | None
 
 
 def track_folder(
@@ -54,6 +64,7 @@ def track_folder(
     *,
     captions: PathLike | None = None,
     fov: float | None = None,
+    calibration: PathLike | None = None,
     crop: Box | None = None,
     hand_length: float | None = None,
     recording: str | None = None,
@@ -69,12 +80,15 @@ def track_folder(
     paths = {file.relative_to(root).as_posix(): file for file in find_videos(source)}
     texts = _texts(Path(captions), list(paths)) if captions else {}
     groups = _recordings(recording, list(paths)) if recording else {}
-    settings = _Settings(fov, crop, checked_hand_length(hand_length))
+    require_one_camera(fov=fov, calibration=calibration)
+    calibrated = read_calibration(calibration) if calibration else None
+    settings = _Settings(fov, crop, checked_hand_length(hand_length), calibrated)
     if fov is not None:
         intrinsics_from_fov(fov, (1, 1))  # A slip is refused once, and not once for each file.
     network_files(networks)  # Likewise, and the workers find the download done.
 
-    skipped, guessed, job = [], False, asdict(settings) | {"recording": recording}
+    estimates: dict[Holding | None, list[float]] = defaultdict(list)
+    skipped, guessed, job = [], 0, settings.values() | {"recording": recording}
     with DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
         done, outdated = catch_up(writer, paths, texts)
         names = [name for name in paths if name not in done]
@@ -93,7 +107,9 @@ def track_folder(
                 continue
             for remark in filter(None, (result.guess * (not guessed), *result.remarks)):
                 note(remark)
-            guessed = guessed or bool(result.guess)
+            guessed += bool(result.guess)
+            if result.estimate and isinstance(video := result.episode.video, VideoFile):
+                estimates[holding(video.upright_size)].append(result.estimate)
             text, labels = "", {"recording": groups.get(name) or recording_label(name, paths[name])}
             if (number := outdated.get(name)) is not None:
                 note(f"{name} was replaced, so its old hands are dropped")
@@ -106,6 +122,7 @@ def track_folder(
             note(f"{len(done) + count + 1}/{len(paths)} {name}: {found}")
         if not len(writer):
             raise HandcastError(f"none of the {len(paths)} videos in {source} could be tracked")
+    _suggest_fov(estimates, guessed)
     return Outcome([episode.name for episode in Dataset(out)], skipped)
 
 
@@ -113,9 +130,9 @@ def _track_file(settings: _Settings, fov_of: Holding | None, networks: PathLike 
     """The episode, or what went wrong."""
     try:
         with naming(path):
-            footage = open_footage(path, settings.fov, crop=settings.crop, fov_of=fov_of)
+            footage = open_footage(path, settings.fov, None, settings.crop, fov_of, settings.calibration)
             episode = track_footage(footage, settings.hand_length, MediaPipeDetector(networks))
-            return _Tracked(episode, footage.caveat, footage.remarks)
+            return _Tracked(episode, footage.caveat, footage.remarks, footage.estimate)
     except Exception as error:  # Whatever one file does, the rest go on.
         return failure(path, error)
 
@@ -135,6 +152,17 @@ def _fov_of(fov: float | None, earlier: Dataset, files: Sequence[Path]) -> Holdi
             if holding(upright_size(require_file(file))) == "landscape":
                 return "landscape"
     return None
+
+
+def _suggest_fov(estimates: dict[Holding | None, list[float]], guessed: int) -> None:
+    """Clips do not share an estimate, since a folder may hold several cameras. Only the user knows."""
+    count = sum(map(len, estimates.values()))
+    if count and count + guessed > 1:
+        fovs = estimates.get("landscape") or next(iter(estimates.values()))
+        note(
+            f"the field of view was estimated for {count} videos and guessed for {guessed}; if one camera filmed them "
+            f"all, track them into another --out with their median, --fov {median(fovs):.0f}"
+        )
 
 
 def _recordings(pattern: str, names: list[str]) -> dict[str, str]:
