@@ -55,6 +55,8 @@ def errors(true, tracked):
 
 
 def summary(rows):
+    if len(rows) < 5:
+        return f"{len(rows)} hands"
     rows, fifth = rows[np.argsort(rows[:, 0], kind="stable")], len(rows) // 5
     parts = [
         f"{name} {1000 * own[:fifth].mean():.0f} against {1000 * own[fifth:].mean():.0f} mm "

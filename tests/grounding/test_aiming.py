@@ -104,10 +104,11 @@ def test_beside_is_next_to_a_thing_and_not_on_it(model):
 
 
 def test_a_thing_in_the_hand_goes_straight_to_its_destination(model):
-    for text, side in (("put the pen in the box", 0), ("put it in the box", 1)):
+    for text, side in (("put the pen in the box", 0), ("put it in the box", 1), ("put down the key in the box", 1)):
         future = model.predict(PHOTO, text=text)
         assert future.target.held_by == ("left", "right")[side]
         assert gaps(future, future.destination.point)[:, side].min() < 0.026
+    assert 'found no "key"' in future.remarks[0] and "taken to be the right" in future.remarks[1]
     assert model.predict(PHOTO, text="pick up the pen").target.held_by is None
 
 

@@ -48,7 +48,8 @@ def ground(scene: Scene, instruction: Instruction, detector: ThingDetector) -> G
         goal = thing or goal
     elif thing:
         target = find(thing)
-    elif instruction.holding:
+    if target is None and instruction.holding:
+        # A hand often hides what it holds, so the sentence is believed.
         target = _whatever_is_held(scene, instruction.hand)
     if target and target.box is not None and instruction.holding is not False:
         target = replace(target, held_by=_holder(scene, target, bool(instruction.holding)))

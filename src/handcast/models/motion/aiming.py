@@ -70,6 +70,8 @@ def finished(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: 
 def _remarks(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: bool) -> tuple[str, ...]:
     """On what was not found, what was made up, and where sample 0 does not arrive."""
     said = list(map(not_found, grounding.missing))
+    if (held := grounding.target) and held.held_by and held.box is None:
+        said.append(f"by the sentence the thing is in a hand already, which is taken to be the {held.held_by}")
     seen, active = aimed.observation.past.valid.any(0), prediction.valid[0, 0]
     if seen.any() and aimed.hand:
         said += [f"the {SIDES[side]} hand was not seen, so it is made up" for side in np.flatnonzero(active & ~seen)]
