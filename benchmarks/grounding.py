@@ -14,6 +14,7 @@ import time
 from dataclasses import replace
 from itertools import groupby, permutations
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
@@ -123,9 +124,12 @@ if __name__ == "__main__":
     parser.add_argument("--things", type=Path, nargs="*", default=[])
     parser.add_argument("--holds", type=Path)
     parser.add_argument("--sheets", type=Path, help="a folder for each forecast's overlay after one second")
-    parser.add_argument("--no-detector", action="store_true", help="the model's own pointer, as a knock-out")
+    parser.add_argument("--knock-out", choices=("detector", "verifier"))
     arguments = parser.parse_args()
-    model = handcast.load(arguments.model, detector=False if arguments.no_detector else None)
+    model = handcast.load(arguments.model, detector=False if arguments.knock_out == "detector" else None)
+    if arguments.knock_out == "verifier":
+        # With this constant, as many of the absent things in tuning.csv are reported as with the verifier.
+        model.detector._verifier = SimpleNamespace(look=list, log_odds=lambda crops, words: -5.5)
     for things in arguments.things:
         score_things(model, arguments.data, things, arguments.sheets)
     if arguments.holds:

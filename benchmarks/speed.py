@@ -21,6 +21,7 @@ import torch
 from PIL import Image
 
 import handcast
+from handcast.downloads.hub import encoder_folder
 from handcast.media.video import VideoFile
 from handcast.training.presets import RECIPES
 
@@ -159,10 +160,11 @@ def batches(arguments, folder):
 def cold(arguments, folder):
     Image.fromarray(VideoFile.open(arguments.video)[0]).save(folder / "photo.jpg")
     config = RECIPES["motion-small"].model
+    image, text = (str(encoder_folder(name)) for name in (config.image_encoder, config.text_encoder))
     loading = (
         "import torch; from transformers import AutoImageProcessor, AutoModel, AutoTokenizer\n"
-        f"for auto, name in [(AutoModel, {config.image_encoder!r}), (AutoImageProcessor, {config.image_encoder!r}), "
-        f"(AutoModel, {config.text_encoder!r}), (AutoTokenizer, {config.text_encoder!r})]:\n"
+        f"for auto, name in [(AutoModel, {image!r}), (AutoImageProcessor, {image!r}), "
+        f"(AutoModel, {text!r}), (AutoTokenizer, {text!r})]:\n"
         "    auto.from_pretrained(name, local_files_only=True)"
     )
     predict = "-m", "handcast", "predict", folder / "photo.jpg", "pick up the mug", "--out", folder, "--overwrite"

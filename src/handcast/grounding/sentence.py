@@ -6,6 +6,7 @@ those words is a name for the detector.
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from handcast.grounding.colours import COLOURS
@@ -83,6 +84,7 @@ class _Group(NamedTuple):
     has_determiner: bool
 
 
+@lru_cache(256)
 def read_instruction(text: str) -> Instruction:
     """The first clause that names a thing counts. A later one may say where "it" goes."""
     text = re.sub(_UNSAID, " ", text[:_LONGEST].lower().replace("’", "'"))

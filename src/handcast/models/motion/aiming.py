@@ -75,8 +75,8 @@ def _remarks(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: 
     seen, active = aimed.observation.past.valid.any(0), prediction.valid[0, 0]
     if seen.any() and aimed.hand:
         said += [f"the {SIDES[side]} hand was not seen, so it is made up" for side in np.flatnonzero(active & ~seen)]
-    tips = prediction.joints[0][:, active][:, :, FINGERTIPS].mean(2)
     for point, name, beyond in aimed.stops:
+        tips = prediction.joints[0][:, active][:, :, FINGERTIPS].mean(2)
         gap = np.linalg.norm(tips - point, axis=-1).min()
         if beyond > REACHED:
             said.append(f"{name} is {100 * beyond:.0f} cm out of reach, so the hand only stretches toward it")
