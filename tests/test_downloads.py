@@ -131,7 +131,7 @@ def test_the_bundled_models_encoders_are_pinned_and_tell_sentences_apart():
         encoder_folder(config.text_encoder)
     except HandcastError as error:
         unavailable(str(error))
-    model, past = handcast.load("motion-small", "cpu"), full_episode()[:1]
+    model, past = handcast.load("motion-small", "cpu", detector=False), full_episode()[:1]
     first, second = model.predict([past] * 2, text=["pick up the cup", "push away the box"])
     assert np.abs(first.joints - second.joints).max() > 0.005
     for text in ("拿起杯子", "возьми чашку", "컵을 들어요", "lift the ☕"):

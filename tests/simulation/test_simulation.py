@@ -203,7 +203,7 @@ def test_an_episodes_overlay_shows_its_hands(episodes, tmp_path):
 
 
 def test_the_bundled_model_needs_both_the_picture_and_the_sentence():
-    scenes, model = list(handcast.simulate(44, seed=3)), handcast.load("motion-small")
+    scenes, model = list(handcast.simulate(44, seed=3)), handcast.load("motion-small", detector=False)
     firsts = [scene[:1] for scene in scenes]
 
     def error(pasts):
