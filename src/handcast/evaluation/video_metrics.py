@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
+from handcast.geometry.boxes import box_iou
 
 Pictures = UInt8[ndarray, "T height width 3"]
 Network = Callable[..., ndarray]
@@ -33,12 +34,6 @@ def ssim(made: Pictures, true: Pictures) -> float:
         variances, covariance = local(x * x + y * y) - mx * mx - my * my, local(x * y) - mx * my
         scores.append(((2 * mx * my + c1) * (2 * covariance + c2) / (mx * mx + my * my + c1) / (variances + c2)).mean())
     return float(np.mean(scores))
-
-
-def box_iou(a: Float[ndarray, "*#batch 4"], b: Float[ndarray, "*#batch 4"]) -> Float[ndarray, "*batch"]:
-    overlap = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    areas = [(box[..., 2:] - box[..., :2]).clip(0).prod(-1) for box in (a, b)]
-    return overlap / (areas[0] + areas[1] - overlap + 1e-9)
 
 
 def hand_iou(found: Float[ndarray, "T n 4"], true: Float[ndarray, "T 2 4"]) -> float:

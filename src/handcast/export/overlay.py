@@ -12,7 +12,7 @@ from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_unused
 from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
-from handcast.geometry.cameras import BLANK_SIZE, Intrinsics, Size, centred_size, guess_intrinsics
+from handcast.geometry.cameras import BLANK_SIZE, Intrinsics, Size, centred_size, known_or_guessed
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
@@ -91,7 +91,7 @@ def _draw_targets(picture: Picture, K: Intrinsics, T_camera_world: ndarray, pred
             continue
         overlay.draw_marker(picture, K, transform_points(T_camera_world, target.point[None])[0], colour)
         if target.box is not None:
-            own = guess_intrinsics(seen.size or BLANK_SIZE) if seen.intrinsics is None else seen.intrinsics
+            own = known_or_guessed(seen.intrinsics, seen.size)
             corners = transform_points(T_camera_world, target.corners(own, seen.T_world_camera[-1]))
             overlay.draw_box(picture, K, corners, colour, f"{target.phrase} {target.score or 0:.2f}")
 
@@ -126,7 +126,7 @@ def _canvas(episode: Episode) -> tuple[Intrinsics, Size]:
     K, size = episode.intrinsics, episode.size
     if size is None:
         size = BLANK_SIZE if K is None else (max(centred_size(K)[0], 16), max(centred_size(K)[1], 16))
-    K = guess_intrinsics(size) if K is None else K
+    K = known_or_guessed(K, size)
     growth = max(1, -(-_SHORTEST_LONG_SIDE // max(size)))
     drawn = fit_within((size[0] * growth, size[1] * growth), LONGEST_SIDE)
     return resize_intrinsics(K, size, drawn), drawn

@@ -43,6 +43,10 @@ def guess_intrinsics(size: Size) -> Intrinsics:
     return K
 
 
+def known_or_guessed(K: Intrinsics | None, size: Size | None) -> Intrinsics:
+    return guess_intrinsics(size or BLANK_SIZE) if K is None else K
+
+
 def check_intrinsics(K: ndarray, size: Size | None = None) -> Intrinsics:
     """With the `size` of an uncropped picture, they must fit that too."""
     if not (K.shape == (3, 3) and np.isfinite(K).all() and min(K[0, 0], K[1, 1]) > 0 and np.allclose(K[2], [0, 0, 1])):
@@ -91,6 +95,11 @@ def project(K: Intrinsics, points: Float[ndarray, "*batch 3"]) -> Float[ndarray,
     """The pixels (x, y) of points in the camera's frame."""
     homogeneous = points @ K.T
     return homogeneous[..., :2] / homogeneous[..., 2:]
+
+
+def in_front(points: Float[ndarray, "*batch 3"], nearest: float) -> Float[ndarray, "*batch 3"]:
+    """Points in the camera's frame, with z no less than `nearest`, so that they can be projected."""
+    return np.maximum(points, [-np.inf, -np.inf, nearest])
 
 
 def unproject(

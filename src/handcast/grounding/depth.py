@@ -13,7 +13,7 @@ from scipy.special import ndtr
 
 from handcast.data import Episode
 from handcast.geometry import invert, project, transform_points, unit, unproject
-from handcast.geometry.cameras import BLANK_SIZE, guess_intrinsics
+from handcast.geometry.cameras import known_or_guessed
 from handcast.grounding.parallax import parallax_odds
 from handcast.grounding.up import likely_ups
 from handcast.hands.skeleton import FINGERTIPS
@@ -58,10 +58,7 @@ class Scene:
         """`picture` is the last one, for an episode that has no video."""
         self.past, self._camera = past, past.T_world_camera[-1].astype(float)
         self.picture = picture if past.video is None else past.video[-1]
-        if past.intrinsics is not None:
-            self.K = past.intrinsics
-        else:
-            self.K = guess_intrinsics(BLANK_SIZE if self.picture is None else self.picture.shape[:2])
+        self.K = known_or_guessed(past.intrinsics, None if self.picture is None else self.picture.shape[:2])
         joints, valid = (values[-1 - int(_REMEMBERED * past.fps) :] for values in past.observed)
         joints = self.in_camera(joints)
         self._ups, weights = likely_ups(past, joints[-1, valid[-1]], self.picture, self.K)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from numpy import ndarray
 from scipy.special import expit, logsumexp
 
+from handcast.geometry.boxes import box_iou
 from handcast.geometry.cameras import Size
 from handcast.grounding.colours import colour_share
 from handcast.media.images import Picture
@@ -67,13 +68,6 @@ class OpenVocabularyDetector:
         return [Candidate(box, float(score)) for box, score in zip(boxes, expit(log_odds - _EVEN), strict=True)]
 
 
-def overlaps(boxes: Float[ndarray, "n 4"], others: Float[ndarray, "m 4"]) -> Float[ndarray, "n m"]:
-    """Intersection over union."""
-    sides = np.minimum(boxes[:, None, 2:], others[:, 2:]) - np.maximum(boxes[:, None, :2], others[:, :2])
-    shared = sides.clip(0).prod(-1)
-    return shared / (_area(boxes)[:, None] + _area(others) - shared).clip(1e-12)
-
-
 def _views(size: Size) -> Float[ndarray, "views 4"]:
     """As shares of a picture: the whole, and two squares of its lower part, where the things within reach are."""
     tall, wide = (_CLOSER * max(size) / np.array(size)).clip(max=1)
@@ -95,7 +89,7 @@ def _fused(
         own_odds.append(log_odds[top])
     boxes = np.concatenate(best)
     by_view = [
-        np.where(overlaps(boxes, others) > 0.5, log_odds, _UNSEEN).max(-1)
+        np.where(box_iou(boxes[:, None], others) > 0.5, log_odds, _UNSEEN).max(-1)
         for others, (_, log_odds) in zip(placed, proposals, strict=True)
     ]
     holds = ((boxes[:, :2] >= views[:, None, :2] - 0.02) & (boxes[:, 2:] <= views[:, None, 2:] + 0.02)).all(-1)
@@ -103,7 +97,7 @@ def _fused(
     fused = logsumexp(by_view, 0, holds / holds.sum(0)) + 0.01 * np.concatenate(own_odds)
     kept: list[int] = []
     for index in np.argsort(-fused):
-        if len(kept) < _VERIFIED and not (overlaps(boxes[index, None], boxes[kept]) >= 0.4).any():
+        if len(kept) < _VERIFIED and not (box_iou(boxes[index], boxes[kept]) >= 0.4).any():
             kept.append(index)
     return boxes[kept], fused[kept]
 

@@ -9,6 +9,7 @@ from handcast.data.writing import DatasetWriter
 from handcast.errors import naming
 from handcast.files import PathLike
 from handcast.geometry import project
+from handcast.geometry.cameras import in_front
 from handcast.grounding.depth import Scene
 from handcast.grounding.detector import ThingDetector
 from handcast.grounding.sentence import read_instruction
@@ -55,7 +56,7 @@ def with_point(episode: Episode, detector: ThingDetector) -> Episode:
         return episode
 
     tips = episode.joints[:, :, FINGERTIPS].mean(2)
-    seen = np.maximum(scene.in_camera(tips), [-np.inf, -np.inf, 0.01])
+    seen = in_front(scene.in_camera(tips), 0.01)
     pixels, margin = project(scene.K, seen), 0.2 * (wanted.box[2:] - wanted.box[:2])
     at_it = episode.valid & ((pixels > wanted.box[:2] - margin) & (pixels < wanted.box[2:] + margin)).all(-1)
     at_it &= np.abs(np.log(seen[..., 2] / scene.in_camera(wanted.point)[2])) < np.log(_DEPTH_FACTOR)

@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from handcast.data import Episode
 from handcast.geometry import invert, project, resize_intrinsics, transform_points, unit, unproject
-from handcast.geometry.cameras import Intrinsics
+from handcast.geometry.cameras import Intrinsics, in_front
 from handcast.media.images import Picture, fit_within, resize
 
 _SIDE, _SAMPLES = 640, 21
@@ -37,7 +37,7 @@ def parallax_odds(
 
     def patches(view: Picture, seen: ndarray) -> Float[ndarray, "n samples"]:
         grey = cv2.GaussianBlur(cv2.cvtColor(resize(view, size), cv2.COLOR_RGB2GRAY).astype(np.float32), (0, 0), 1)
-        x, y = np.moveaxis(project(K, np.maximum(seen, [-np.inf, -np.inf, 0.01])), -1, 0).astype(np.float32)
+        x, y = np.moveaxis(project(K, in_front(seen, 0.01)), -1, 0).astype(np.float32)
         values = cv2.remap(grey, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         values = values - values.mean(-1, keepdims=True)
         # The noise keeps a blank patch from matching anything.

@@ -9,6 +9,7 @@ from scipy.special import logit
 
 from handcast.data.target import Target
 from handcast.geometry import project, unit
+from handcast.geometry.cameras import in_front
 from handcast.grounding.depth import Scene
 from handcast.grounding.detector import Candidate, ThingDetector
 from handcast.grounding.sentence import Instruction, Name
@@ -136,6 +137,6 @@ def _arrival(scene: Scene, target: Target, destination: Target, beside: bool) ->
         return replace(destination, point=destination.point + way * ((destination.size[0] + own[0]) / 2 + _GAP))
     box, start = destination.box, scene.in_camera(target.point)
     inset: ndarray = (box[2:] - box[:2]) * np.minimum(0.5, _INSET / destination.size)
-    pixel = project(scene.K, np.maximum(start, [-np.inf, -np.inf, 0.05])).clip(box[:2] + inset, box[2:] - inset)
+    pixel = project(scene.K, in_front(start, 0.05)).clip(box[:2] + inset, box[2:] - inset)
     point = destination.point if (destination.size < 2 * _INSET).all() else scene.place(pixel).point
     return replace(destination, point=point + destination.up * min(own.min() / 2, 0.05))

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from handcast.data import Episode, Prediction
 from handcast.export.rig import upright
 from handcast.geometry import invert, project, transform_points, unit, unproject
-from handcast.geometry.cameras import BLANK_SIZE, guess_intrinsics, vertical_angle
+from handcast.geometry.cameras import BLANK_SIZE, known_or_guessed, vertical_angle
 from handcast.hands.registry import drawable_name, hand_model
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.images import Picture, fit_within
@@ -35,7 +35,7 @@ class Scene:
         self.now = 0
         self._samples: list[Episode] = []
         self._size = recording.size or BLANK_SIZE
-        self.intrinsics = guess_intrinsics(self._size) if recording.intrinsics is None else recording.intrinsics
+        self.intrinsics = known_or_guessed(recording.intrinsics, self._size)
         self._nodes: dict[str, Any] = {}
         self._decoded: tuple[int, Picture, Iterator[Picture]] | None = None
         self._view, self._following = recording.T_world_camera[0], False

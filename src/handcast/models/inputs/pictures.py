@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from handcast.geometry import resize_intrinsics, unproject
-from handcast.geometry.cameras import Intrinsics, Size, guess_intrinsics
+from handcast.geometry.cameras import Intrinsics, Size, known_or_guessed
 from handcast.models.batching import is_present, masked_mean, where_present
 from handcast.models.inputs.base import Encoder, Encoding, Input
 from handcast.models.inputs.pointer import Pointer, Reading, direction_of, patches_from
@@ -28,7 +28,7 @@ def picture_inputs(
     """An observation's arrays for a picture, from its features and its camera."""
     if config.image_reader == "pooled":
         return {name: features[:1]}
-    side, K = isqrt(len(features) - 1), guess_intrinsics(size) if K is None else K
+    side, K = isqrt(len(features) - 1), known_or_guessed(K, size)
     centres = np.stack(np.meshgrid(np.arange(side), np.arange(side)), -1).reshape(-1, 2)
     rays = unproject(resize_intrinsics(K, size, (side, side)), centres)
     return {name: features, f"{name}_rays": rays[:, :2] / rays[:, 2:].clip(0.1)}
