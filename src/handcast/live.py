@@ -94,9 +94,8 @@ class Live:
 
             detector = self._detector or MediaPipeDetector(threads=2)
             self._tracker = LiveTracker(detector, resize_intrinsics(K, picture.shape[:2], size), size, self._length)
-        (joints, valid), rotation = self._tracker.step(resize(picture, size), elapsed * self._fps)
-        facts: dict[str, Any] = {"source": "model-labelled", "camera_translation_known": False}
-        now = Episode(joints[None], valid[None], rigid(rotation, np.zeros(3))[None], **facts)
+        (joints, valid), camera, known = self._tracker.step(resize(picture, size), elapsed * self._fps)
+        now = Episode(joints[None], valid[None], camera[None], source="model-labelled", camera_translation_known=known)
         return self._forecast(now, picture, time)
 
     def push_joints(

@@ -17,7 +17,7 @@ from handcast.errors import HandcastError, check_version, parsing
 from handcast.files import require_file
 from handcast.limits import MOST_BYTES
 
-EPISODE_VERSION = 1
+EPISODE_VERSION = 2
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

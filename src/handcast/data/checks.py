@@ -20,7 +20,8 @@ _SHORTEST, _LONGEST = 0.04, 0.6
 _UNITS = {"millimetres": 1000, "centimetres": 100, "inches": 39.37}
 # Metres from the origin. Up to here, float32 keeps an eighth of a millimetre.
 _FURTHEST = 2000
-_PLACED = "joints", "causal_joints", "T_world_camera", "point", "contact_points", "object_points", "T_world_object"
+_CAMERAS = "T_world_camera", "causal_T_world_camera"
+_PLACED = "joints", "causal_joints", *_CAMERAS, "point", "contact_points", "object_points", "T_world_object"
 
 # "T" is the number of frames, and any other letter is free. A type of None keeps booleans as they are.
 _ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
@@ -34,6 +35,8 @@ _ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
     "wrist_rotations": (("T", 2, 3, 3), np.float32),
     "causal_joints": (("T", 2, 21, 3), np.float32),
     "causal_valid": (("T", 2), bool),
+    "causal_T_world_camera": (("T", 4, 4), np.float32),
+    "camera_lost": (("T",), bool),
     "confidence": (("T", 2), np.float32),
     "point": ((3,), np.float32),
     "object_points": (("N", 3), np.float32),
@@ -58,6 +61,8 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
         fields["T_world_camera"] = np.tile(np.eye(4), (frames, 1, 1))
     if fields["causal_joints"] is None or fields["causal_valid"] is None:
         fields["causal_valid"] = None if fields["causal_joints"] is None else fields["valid"]
+    if fields["causal_joints"] is None:
+        fields["causal_T_world_camera"] = None
     fields |= {name: _array(name, fields[name], frames) for name in _ARRAYS if fields[name] is not None}
     fields["video"] = None if fields["video"] is None else _video(fields["video"], frames)
 
@@ -69,10 +74,10 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
             raise HandcastError(f"{name} holds NaN or infinite values; repair or drop them")
     if fields["confidence"] is not None and not (np.abs(fields["confidence"] - 0.5) <= 0.5).all():
         raise HandcastError("confidence has values outside 0 to 1; scale them")
-    _check_camera(fields["T_world_camera"], fields["intrinsics"], fields["video"])
+    _check_camera(fields)
     for name in _PLACED:
         if fields[name] is not None:
-            _require_near(name, fields[name][..., :3, 3] if name.startswith("T_") else fields[name])
+            _require_near(name, fields[name][..., :3, 3] if "T_" in name else fields[name])
     if fields["contacts"] is not None and fields["hand_model"] == "builtin":
         found, wanted = fields["contacts"].shape[-1], len(template().anchors)
         if found != wanted:
@@ -142,12 +147,14 @@ def _refuse(name: str, faulty: ndarray, fault: str) -> None:
         )
 
 
-def _check_camera(T_world_camera: ndarray, K: ndarray | None, video: Video | None) -> None:
-    if not (rigid := is_rigid(T_world_camera)).all():
-        raise HandcastError(
-            f"T_world_camera is not a rotation and a translation in frame {rigid.argmin()}; "
-            "check that it is not scaled, mirrored or transposed"
-        )
+def _check_camera(fields: dict[str, Any]) -> None:
+    for name in _CAMERAS:
+        if fields[name] is not None and not (rigid := is_rigid(fields[name])).all():
+            raise HandcastError(
+                f"{name} is not a rotation and a translation in frame {rigid.argmin()}; "
+                "check that it is not scaled, mirrored or transposed"
+            )
+    K, video = fields["intrinsics"], fields["video"]
     if K is not None:
         check_intrinsics(K, video.size if video is not None and video.is_whole else None)
 

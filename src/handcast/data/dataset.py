@@ -19,7 +19,7 @@ from handcast.data.records import from_record
 from handcast.errors import HandcastError, check_version
 from handcast.files import PathLike
 
-VERSION = 3
+VERSION = 4
 MANIFEST, FORMAT = "dataset.json", "handcast-dataset"
 ARRAYS, RECORDS, INDEX = FILES = "arrays.bin", "episodes.jsonl", "index.bin"
 INDEX_ROW = np.dtype([("start", "<i8"), ("stop", "<i8"), ("frames", "<i8")])

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from handcast.data.checks import Source, checked_fields
 from handcast.data.viewpoint import with_head
 from handcast.errors import HandcastError
-from handcast.geometry import rigid, transform_points
+from handcast.geometry import invert, rigid, transform_points
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.media.images import Picture
 from handcast.media.video import Video
@@ -26,6 +26,8 @@ _PER_FRAME = (
     "wrist_rotations",
     "causal_joints",
     "causal_valid",
+    "causal_T_world_camera",
+    "camera_lost",
     "confidence",
     "T_world_object",
     "contact_points",
@@ -86,6 +88,10 @@ class Episode:
     text_features: Float[ndarray, " width"] | None = None
     # How far each hand in `joints` can be trusted, from 0 to 1.
     confidence: Float[ndarray, "T 2"] | None = None
+    # The camera of `causal_joints`. The two have a world of their own, which drifts from the episode's.
+    causal_T_world_camera: Float[ndarray, "T 4 4"] | None = None
+    # Where the camera's motion since the frame before is not known, and `T_world_camera` holds a guess.
+    camera_lost: Bool[ndarray, " T"] | None = None
     # Skips the checks, for values that come from an episode which passed them.
     _checked: InitVar[bool] = False
 
@@ -126,10 +132,32 @@ class Episode:
 
     @property
     def observed(self) -> tuple[Float[ndarray, "T 2 21 3"], Bool[ndarray, "T 2"]]:
-        """The joints and mask that a model may see: the causal ones, if there are any."""
+        """The joints and mask that a model may see: the causal ones, if there are any, with `observed_cameras`."""
         if self.causal_joints is None or self.causal_valid is None:
             return self.joints, self.valid
-        return self.causal_joints, self.causal_valid
+        if self.causal_T_world_camera is None:
+            return self.causal_joints, self.causal_valid
+        joints = transform_points(self._T_world_causal(), self.causal_joints).astype(np.float32)
+        return joints * self.causal_valid[..., None, None], self.causal_valid
+
+    @property
+    def observed_cameras(self) -> Float[ndarray, "T 4 4"]:
+        """The path that a model may see: the causal one, if there is one, placed to end at the last camera."""
+        if self.causal_T_world_camera is None:
+            return self.T_world_camera
+        earlier = (self._T_world_causal() @ self.causal_T_world_camera[:-1]).astype(np.float32)
+        return np.concatenate([earlier, self.T_world_camera[-1:]])
+
+    def as_observed(self) -> Self:
+        """With the hands and cameras that a model may see, and without what a tracker learned from later frames."""
+        (joints, valid), cameras = self.observed, self.observed_cameras
+        hindsight: Any = dict.fromkeys(("causal_joints", "causal_valid", "causal_T_world_camera", "confidence"))
+        return replace(self, joints=joints, valid=valid, T_world_camera=cameras, **hindsight, _checked=True)
+
+    def camera_known_from(self, frame: int) -> Bool[ndarray, "T 2"]:
+        """Whether each camera's translation, and its rotation, are known against those of one frame."""
+        losses = np.zeros(len(self)) if self.camera_lost is None else np.cumsum(self.camera_lost)
+        return (losses == losses[frame])[:, None] & [self.camera_translation_known, True]
 
     def text_at(self, frame: int) -> str:
         """The sentence of the span that holds at a frame, else the episode's."""
@@ -179,7 +207,8 @@ class Episode:
                 between = (valid[before] & valid[after])[..., None, None]
                 blended = np.where(between, blend(getattr(self, joints)), changes[joints])
                 changes[joints] = blended * changes[mask][..., None, None]
-        changes["T_world_camera"][:, :3, 3] = blend(self.T_world_camera[:, :3, 3])
+        for name in {"T_world_camera", "causal_T_world_camera"} & changes.keys():
+            changes[name][:, :3, 3] = blend(getattr(self, name)[:, :3, 3])
         return self._retimed(changes, float(wanted[0]), step)
 
     def transformed(self, T_new_world: Float[ndarray, "4 4"]) -> Self:
@@ -189,6 +218,7 @@ class Episode:
         def moved(points: ndarray | None, T: ndarray = T_new_world) -> ndarray | None:
             return None if points is None else transform_points(T, points[..., None, :])[..., 0, :]
 
+        causal = self.causal_T_world_camera
         placed, contacts = self.T_world_object is not None, self.contact_points
         if contacts is not None:
             contacts = transform_points(T_new_world, contacts) * contacts.any(-1, keepdims=True)
@@ -197,6 +227,7 @@ class Episode:
             joints=transform_points(T_new_world, self.joints),
             T_world_camera=T_new_world @ self.T_world_camera,
             causal_joints=moved(self.causal_joints),
+            causal_T_world_camera=None if causal is None else T_new_world @ causal,
             point=moved(self.point),
             contact_points=contacts,
             up=moved(self.up, rigid(rotation, np.zeros(3))),
@@ -210,6 +241,10 @@ class Episode:
         """For joints that came without a camera: one that stands still, behind and above the first hands."""
         return with_head(self, up)
 
+    def _T_world_causal(self) -> Float[ndarray, "4 4"]:
+        assert self.causal_T_world_camera is not None
+        return self.T_world_camera[-1].astype(float) @ invert(self.causal_T_world_camera[-1].astype(float))
+
     def _retimed(self, per_frame: dict[str, Any], start: float, step: float) -> Self:
         """This episode with new frames, the first from frame `start` and each `step` frames on."""
         first, last = start / self.fps, (start + step * len(per_frame["joints"])) / self.fps
@@ -219,6 +254,11 @@ class Episode:
             "point_frame": None if self.point_frame is None else round((self.point_frame - start) / step),
             "image_without_hands": self.image_without_hands if start == 0 else None,
         }
+        if self.camera_lost is not None:
+            # A new step is lost if it overlaps an old one that was.
+            ends = (start + step * np.arange(-1, len(per_frame["joints"]))).round(6)
+            losses = np.interp(ends, np.arange(-1, len(self)), np.r_[0, self.camera_lost].cumsum())
+            changes["camera_lost"] = np.diff(losses) > 0
         return type(self)(**vars(self) | per_frame | changes, _checked=True)
 
 

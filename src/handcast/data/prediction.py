@@ -73,7 +73,8 @@ class Prediction(Sequence[Episode]):
             raise HandcastError(f"{path} already exists; choose another path, or pass overwrite=True")
         # These belong to their data set, and would need a newer version of this format.
         past = replace(
-            self.observed,
+            self.observed if self.observed.causal_T_world_camera is None else self.observed.as_observed(),
+            camera_lost=None,
             confidence=None,
             contact_points=None,
             image_features=None,

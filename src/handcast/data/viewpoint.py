@@ -1,7 +1,7 @@
 """Whether an episode's camera could have seen its hands. Models work in that camera's frame, so it has to be real."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,4 +74,5 @@ def with_head(episode: "Episode", up: ArrayLike | None) -> "Episode":
     ahead = (hands[:, MIDDLE_KNUCKLE] - hands[:, WRIST]).sum(0)
     ahead, centre = unit(ahead - up * (ahead @ up) + 1e-9), hands[:, MIDDLE_KNUCKLE].mean(0)
     camera = look_at(centre - _BEHIND * ahead + _ABOVE * up, centre + 0.1 * ahead, up)
-    return replace(episode, T_world_camera=np.tile(camera, (len(episode), 1, 1)), up=up, camera_translation_known=False)
+    still: Any = {"T_world_camera": np.tile(camera, (len(episode), 1, 1)), "camera_translation_known": False}
+    return replace(episode, **still, causal_T_world_camera=None, camera_lost=None, up=up)

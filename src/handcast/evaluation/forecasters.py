@@ -56,21 +56,11 @@ class Saved(Outside):
 
 def as_shown(window: Window) -> Episode:
     """The observed frames, with any point or object that the protocol gives, and without any label of the future."""
-    past = window.past
-    joints, valid = past.observed
+    past = window.past.as_observed()
     hidden = dict.fromkeys(
-        (
-            "causal_joints",
-            "confidence",
-            "contacts",
-            "contact_points",
-            "point_frame",
-            "hand_parameters",
-            "wrist_rotations",
-            "T_world_object",
-        )
+        ("contacts", "contact_points", "point_frame", "hand_parameters", "wrist_rotations", "T_world_object")
     )
-    return replace(past, joints=joints, valid=valid, point=window.point, object_points=window.object_points, **hidden)  # type: ignore[arg-type]
+    return replace(past, point=window.point, object_points=window.object_points, **hidden)  # type: ignore[arg-type]
 
 
 def write_windows(path: PathLike, windows: Iterable[Window]) -> Dataset:

@@ -115,6 +115,7 @@ class Protocol:
             changes["text_features"] = None
         if "hands" not in self.inputs:
             changes |= {"valid": np.zeros_like(past.valid), "causal_joints": None}
+            changes["T_world_camera"] = past.observed_cameras
         point = episode.point_after(now) if "point" in self.inputs else None
         surface = past.object_at(-1) if "object" in self.inputs else None
         return Window(

@@ -53,7 +53,7 @@ def forecast_frames(prediction: Prediction, recording: Episode, now: int) -> Ite
     fps, horizon = prediction.fps, prediction.joints.shape[1]
     before = min(round(fps), int(now / recording.fps * fps) + 1)
     shown = recording.around(now, range(1 - before, horizon + 1), fps)
-    joints, valid = (values[:before] for values in shown.observed)
+    joints, valid = shown[:before].observed
     seen = np.concatenate([joints[valid], prediction.joints[0][prediction.valid[0]]])
     shown = _framed(shown, seen, before - 1)
     K, size = _canvas(shown)

@@ -23,10 +23,10 @@ def parallax_odds(
 ) -> Float[ndarray, " n"]:
     """A plane sweep over two earlier views. It is even where the camera's travel is small or unknown."""
     recent = past[-1 - int(_REMEMBERED * past.fps) :]
-    T_earlier_last = invert(recent.T_world_camera.astype(float)) @ recent.T_world_camera[-1]
+    T_earlier_last = invert(recent.observed_cameras.astype(float)) @ recent.T_world_camera[-1]
     baselines = np.linalg.norm(np.cross(invert(T_earlier_last)[:, :3, 3], unit(unproject(K, pixel))), axis=-1)
-    usable = np.flatnonzero(baselines > _SHORTEST_BASELINE)
-    if recent.video is None or not past.camera_translation_known or not len(usable):
+    usable = np.flatnonzero((baselines > _SHORTEST_BASELINE) & recent.camera_known_from(-1)[:, 0])
+    if recent.video is None or not len(usable):
         return np.ones_like(depths)
 
     half = np.full(2, 0.06 * K[0, 0]) if box is None else 0.5 * (box[2:] - box[:2])

@@ -1,5 +1,6 @@
 """Which way is up, from how people hold their heads and from the straight edges of a room."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +10,7 @@ from numpy import ndarray
 from scipy.special import logsumexp, softmax
 
 from handcast.data import Episode
-from handcast.geometry import resize_intrinsics, unit, unproject
+from handcast.geometry import invert, resize_intrinsics, transform_points, unit, unproject
 from handcast.geometry.cameras import Intrinsics
 from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
 from handcast.media.images import Picture, fit_within, resize
@@ -25,6 +26,10 @@ _BY_CHANCE, _TRUSTED = 0.35, 0.7
 # Metres around the line of a hand and its forearm, whose edges are not the room's.
 _ARM = 0.08
 _KEPT, _REMEMBERED = 48, 5.0
+# A video's up comes from a picture for each stretch of this many seconds, and from no more pictures than this.
+_STRETCH, _MOST_PICTURES = 3.0, 8
+# Among an episode's labels, if its up is an estimate.
+_LABEL = "up"
 
 
 class Ups(NamedTuple):
@@ -35,9 +40,12 @@ class Ups(NamedTuple):
 
 
 def likely_ups(past: Episode, hands: Float[ndarray, "n 21 3"], picture: Picture | None, K: Intrinsics) -> Ups:
-    """The episode's own direction, if it has one. `hands` are those of the last frame, in its camera."""
-    R_world_camera = past.T_world_camera[:, :3, :3].astype(float)
-    if past.up is not None:
+    """The episode's own direction, if it has one. `hands` are those of the last frame, in its camera.
+
+    One that a tracker estimated is passed over: it is not certain, and later frames went into it.
+    """
+    R_world_camera = past.observed_cameras[:, :3, :3].astype(float)
+    if past.up is not None and past.labels.get(_LABEL) != "model-labelled":
         return Ups(unit(past.up @ R_world_camera[-1])[None], np.ones(1))
     pitch, roll = (grid.ravel() for grid in np.meshgrid(np.radians(range(-10, 86, 2)), np.radians(range(-21, 22, 2))))
     ups = np.stack([np.sin(roll), -np.cos(pitch) * np.cos(roll), -np.sin(pitch) * np.cos(roll)], -1)
@@ -50,6 +58,31 @@ def likely_ups(past: Episode, hands: Float[ndarray, "n 21 3"], picture: Picture 
         log_odds += _agreement(ups, *_edges(picture, K, hands))
     best = np.argsort(-log_odds)[:_KEPT]
     return Ups(ups[best], softmax(log_odds[best]))
+
+
+def moments_for_up(frames: int, fps: float) -> list[int]:
+    """The frames whose pictures `with_up` wants. A photo has none, since its up is estimated when it is needed."""
+    count = min(_MOST_PICTURES, max(1, round(frames / fps / _STRETCH))) if frames > 1 else 0
+    return [int((stretch + 0.5) * frames / count) for stretch in range(count)]
+
+
+def with_up(episode: Episode, pictures: dict[int, Picture]) -> Episode:
+    """A filmed episode with an estimate of `up`, from the pictures of some frames, at any size."""
+    total = np.zeros(3)
+    for frame, picture in pictures.items():
+        assert episode.intrinsics is not None and episode.size is not None
+        past, camera = (
+            episode[max(0, frame - int(_REMEMBERED * episode.fps)) : frame + 1],
+            episode.T_world_camera[frame],
+        )
+        hands = transform_points(invert(camera), episode.joints[frame, episode.valid[frame]])
+        ups, weights = likely_ups(
+            past, hands, picture, resize_intrinsics(episode.intrinsics, episode.size, picture.shape[:2])
+        )
+        # Each counts by its precision, though none as surer than a few degrees.
+        mean = weights @ ups
+        total += camera[:3, :3] @ mean / (1 - mean @ mean + np.radians(3) ** 2)
+    return replace(episode, up=unit(total), labels=episode.labels | {_LABEL: "model-labelled"}) if pictures else episode
 
 
 def _log_bell(x: ndarray, mean: float, spread: float) -> ndarray:

@@ -27,15 +27,19 @@ class Track(NamedTuple):
 
     @staticmethod
     def of(episode: Episode, causal: bool = False) -> "Track":
-        """If `causal`, the hands as a tracker knew them at the time."""
-        joints, valid = episode.observed if causal else (episode.joints, episode.valid)
-        return Track(joints, valid, episode.T_world_camera)
+        """If `causal`, as a tracker knew them at the time, and placed to end at the episode's last camera."""
+        if causal:
+            return Track(*episode.observed, episode.observed_cameras)
+        return Track(episode.joints, episode.valid, episode.T_world_camera)
 
     @staticmethod
     def observed(episode: Episode, now: float, fps: float, frames: int) -> "Track":
         """The history that a model may see at frame `now`, read at `fps`."""
         if fps == episode.fps and now == int(now) and now + 1 >= frames:
-            return Track.of(episode, causal=True).at(slice(int(now) + 1 - frames, int(now) + 1))
+            window = slice(int(now) + 1 - frames, int(now) + 1)
+            if episode.causal_T_world_camera is None:  # Slicing the arrays alone is quicker.
+                return Track.of(episode, causal=True).at(window)
+            return Track.of(episode[window], causal=True)
         return Track.of(episode.around(now, range(1 - frames, 1), fps), causal=True)
 
     @staticmethod

@@ -33,11 +33,11 @@ def one_each(name: str, value: Any, episodes: Sequence[Episode], shared: bool) -
 
 def last_observed(past: Episode, text: str | None) -> Episode:
     """The last frame as a model saw it, without what a tracker learned from later ones, and with its sentence."""
-    last = past[-1:]
-    joints, valid = last.observed
     text = past.text_at(len(past) - 1) if text is None else text
-    hindsight: Any = dict.fromkeys(("causal_joints", "causal_valid", "confidence"))
-    return replace(last, joints=joints, valid=valid, text=str(text), **hindsight, _checked=True)
+    # A forecast says nothing of the camera's translation if the last step of the past did not.
+    known = past.camera_translation_known and not (past.camera_lost is not None and past.camera_lost[-1])
+    last = past[-1:].as_observed()
+    return replace(last, text=str(text), camera_translation_known=known, camera_lost=None, _checked=True)
 
 
 def _count(name: str, value: object, least: int, most: int) -> int:

@@ -1,90 +1,89 @@
-"""The camera's rotation, from the background, using no later frame.
-
-Corners are followed from a key frame and treated as infinitely far. So translation is not recovered, and the
-parallax of a moving head reads as a little rotation.
-"""
+"""The camera's path in metres, from the background and the hands. The world is the first camera."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 
-from handcast.geometry import project, resize_intrinsics, unit, unproject
+from handcast.geometry import resize_intrinsics, rigid
 from handcast.geometry.cameras import Intrinsics, Size
-from handcast.geometry.transforms import fit_rotation
-from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
 from handcast.media.images import Picture, fit_within, resize
+from handcast.tracking.corners import background
 from handcast.tracking.detector import Detection
+from handcast.tracking.lifting import AVERAGE_HAND_LENGTH
+from handcast.tracking.odometry import Odometry, Pose, Step
+from handcast.tracking.scale import Scale, smoothed_units
+from handcast.tracking.smoothing import Noise, Series, filtered, smoothed
 
-_WORKING_SIDE, _CORNERS, _FEWEST = 320, 80, 8
-# In working pixels: the residual of a corner that agrees, and the motion under which the camera is still.
-_AGREEMENT, _STILL = 1.0, 0.2
-# Pixels of motion after which the key frame is replaced.
-_KEY_REACH = 12.0
+_WORKING_SIDE = 320
+# Of the camera's position, in metres. Its jitter would otherwise go straight into the hands.
+POSITION_NOISE = Noise(0.002, 0.001)
+
+
+class CameraPath(NamedTuple):
+    """`T_world_camera` from all pictures, and from no later one; and where the step to a frame is a guess."""
+
+    smoothed: Float[ndarray, "T 4 4"]
+    causal: Float[ndarray, "T 4 4"]
+    lost: Bool[ndarray, " T"]
+
+    def on_clock(self, shown: Int[ndarray, " frames"], delays: Float[ndarray, " frames"]) -> "CameraPath":
+        """For frames that show these pictures. As with the hands, positions are those at the ticks of the clock."""
+
+        def steadied(cameras: ndarray, causal: bool) -> ndarray:
+            series = Series(cameras[:, :3, 3], np.ones(len(shown)), delays)
+            return rigid(cameras[:, :3, :3], (filtered if causal else smoothed)(series, POSITION_NOISE))
+
+        hindsight = steadied(self.smoothed[shown], causal=False)
+        hindsight[:, :3, 3] -= hindsight[0, :3, 3].copy()
+        return CameraPath(hindsight, steadied(self.causal[shown], causal=True), self.lost[shown])
 
 
 class CameraTracker:
-    def __init__(self, K: Intrinsics, size: Size) -> None:
+    """Takes pictures in order. If `live`, it keeps nothing for `path`."""
+
+    def __init__(self, K: Intrinsics, size: Size, hand_length: float, live: bool = False) -> None:
         self._size = fit_within(size, _WORKING_SIDE)
-        self._K = resize_intrinsics(K, size, self._size)
-        self._R_world_camera = self._R_world_key = np.eye(3)
-        self._key: ndarray = np.zeros(self._size, np.uint8)
-        self._corners: ndarray = np.zeros((0, 2), np.float32)
+        self._K, self._live = resize_intrinsics(K, size, self._size), live
+        self._stature = hand_length / AVERAGE_HAND_LENGTH
+        self._odometry, self._scale = Odometry(self._K, None if live else self._revise), Scale()
+        self._T_world_camera, self._has_scale = np.eye(4), False
+        # For each picture: its step, the belief in that step's unit, and the causal pose. And steps made better since.
+        self._history: list[tuple[Step, Scale, Pose]] = []
+        self._revised: dict[int, Pose] = {}
 
-    def step(self, picture: Picture, hands: Sequence[Detection]) -> Float[ndarray, "3 3"]:
-        """`R_world_camera`, where the world is the first camera. With nothing to follow it holds still."""
+    @property
+    def is_metric(self) -> bool:
+        """Whether a hand has given the path its scale, or the path needs none."""
+        return self._has_scale or not self._T_world_camera[:3, 3].any()
+
+    def step(self, picture: Picture, hands: Sequence[Detection]) -> tuple[Pose, bool]:
+        """`T_world_camera` from no later picture, and whether the camera is lost, in which case it holds still."""
         grey = cv2.cvtColor(resize(picture, self._size), cv2.COLOR_RGB2GRAY)
-        background = self._background(hands)
-        if len(self._corners) < _FEWEST or not self._follow(grey, background):
-            corners = cv2.goodFeaturesToTrack(grey, _CORNERS, 0.005, 10, mask=background, blockSize=5)
-            self._corners = np.zeros((0, 2), np.float32) if corners is None else corners.reshape(-1, 2)
-            self._key, self._R_world_key = grey, self._R_world_camera
-        return self._R_world_camera
+        step = self._odometry.step(grey, background(hands, self._K, self._size))
+        self._T_world_camera = self._T_world_camera @ self._in_metres(step.T_before_camera, np.exp(self._scale.mean))
+        if not self._live:
+            self._history.append((step, self._scale, self._T_world_camera))
+        centres = np.array([hand.span * hand.solved.mean(0) for hand in hands]).reshape(-1, 3)
+        behind = self._odometry.distances(centres) if hands else None
+        self._scale = self._scale.after(step).seeing(np.linalg.norm(centres, axis=-1), behind)
+        self._has_scale |= behind is not None
+        return self._T_world_camera, step.lost
 
-    def _follow(self, grey: ndarray, background: ndarray) -> bool:
-        """Update the rotation. Returns whether the key frame is still of use."""
-        rays = self._rays(self._corners)
-        expected = project(self._K, rays @ self._R_world_key.T @ self._R_world_camera).astype(np.float32)
-        moved, found, _ = cv2.calcOpticalFlowPyrLK(
-            self._key, grey, self._corners, expected.copy(), winSize=(13, 13), flags=cv2.OPTFLOW_USE_INITIAL_FLOW
-        )
-        x, y = moved.round().astype(int).T
-        usable = found.ravel().astype(bool) & (x >= 0) & (x < self._size[1]) & (y >= 0) & (y < self._size[0])
-        usable[usable] = background[y[usable], x[usable]] > 0
-        if usable.sum() < _FEWEST:
-            return False
-        R_key_camera, agreeing = self._consensus(self._rays(moved[usable]), rays[usable])
-        if agreeing.sum() < _FEWEST:
-            return False
-        if np.median(np.linalg.norm(moved - expected, axis=-1)[usable][agreeing]) > _STILL:
-            self._R_world_camera = self._R_world_key @ R_key_camera
-        travel = np.median(np.linalg.norm(moved - self._corners, axis=-1)[usable])
-        return bool(travel < _KEY_REACH and agreeing.sum() > len(rays) / 2)
+    def path(self) -> CameraPath:
+        """Of all the pictures, once the last has been taken."""
+        self._odometry.finish()
+        steps, scales, causal = map(list, zip(*self._history, strict=True))
+        best = (self._revised.get(number, step.T_before_camera) for number, step in enumerate(steps))
+        cameras = accumulate(map(self._in_metres, best, smoothed_units(scales, steps)), np.matmul)
+        return CameraPath(np.array(list(cameras)), np.array(causal), np.array([step.lost for step in steps]))
 
-    def _consensus(self, now: ndarray, key: ndarray) -> tuple[ndarray, ndarray]:
-        """The rotation that most corners agree on, so that an arm or a held object does not count."""
-        tolerance = _AGREEMENT / self._K[0, 0]
-        pairs = np.random.default_rng(0).integers(len(now), size=(24, 2))
-        errors = np.linalg.norm(now @ fit_rotation(now[pairs], key[pairs]).mT - key, axis=-1)
-        errors = errors[np.minimum(errors, 2 * tolerance).sum(-1).argmin()]
-        for _ in range(3):
-            rotation = fit_rotation(now / (1 + (errors[:, None] / tolerance) ** 2) ** 2, key)
-            errors = np.linalg.norm(now @ rotation.T - key, axis=-1)
-        return rotation, errors < 2 * tolerance
+    def _revise(self, number: int, T_before_camera: Pose) -> None:
+        self._revised[number] = T_before_camera
 
-    def _rays(self, pixels: ndarray) -> ndarray:
-        return unit(unproject(self._K, pixels))
-
-    def _background(self, hands: Sequence[Detection]) -> ndarray:
-        """A mask without the hands, what they may hold, and the forearms."""
-        mask = np.full(self._size, 255, np.uint8)
-        for hand in hands:
-            pixels = project(self._K, hand.joints).clip(-2000, 2000)
-            width = float(np.ptp(pixels, axis=0).max())
-            elbow = pixels[WRIST] + 6 * (pixels[WRIST] - pixels[MIDDLE_KNUCKLE])
-            centre, wrist, elbow = (p.round().astype(int).tolist() for p in (pixels.mean(0), pixels[WRIST], elbow))
-            cv2.circle(mask, centre, round(0.8 * width), 0, -1)
-            cv2.line(mask, wrist, elbow, 0, max(1, round(0.9 * width)))
-        return mask
+    def _in_metres(self, T: Pose, unit: float) -> Pose:
+        return rigid(T[:3, :3], T[:3, 3] * unit * self._stature)

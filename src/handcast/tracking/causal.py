@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
+from handcast.geometry import rigid
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.hands.skeleton import JOINTS
 from handcast.media.images import Picture
 from handcast.tracking.association import Associator, HandTrack
-from handcast.tracking.camera import CameraTracker
+from handcast.tracking.camera import POSITION_NOISE, CameraTracker
 from handcast.tracking.detector import Detection, HandDetector
 from handcast.tracking.lifting import NOISES, Clock, Hands, assembled, measured
 from handcast.tracking.smoothing import Filter
@@ -84,17 +85,26 @@ def lift_causally(tracks: list[HandTrack], clock: Clock, length: float) -> Hands
 
 
 class LiveTracker:
-    """Pictures in, hands and the camera's rotation out, in constant memory."""
+    """Pictures in, hands and the camera out, in constant memory."""
 
     def __init__(self, detector: HandDetector, K: Intrinsics, size: Size, length: float) -> None:
-        self._hands, self._camera = Associator(detector, K, live=True), CameraTracker(K, size)
+        self._hands, self._camera = Associator(detector, K, live=True), CameraTracker(K, size, length, live=True)
         self._lifter, self._frame, self._late = CausalLifter(length), -1, 0.0
+        self._position = Filter(POSITION_NOISE, gated=False)
 
-    def step(self, picture: Picture, frames: float = 1.0) -> tuple[Frame, Float[ndarray, "3 3"]]:
-        """`frames` is the time since the last picture, in the stream's usual steps."""
+    def step(self, picture: Picture, frames: float = 1.0) -> tuple[Frame, Float[ndarray, "4 4"], bool]:
+        """The hands in the world, `T_world_camera`, and whether its translation is known.
+
+        `frames` is the time since the last picture, in the stream's usual steps.
+        """
         ticks = max(1, round(frames + self._late))
         self._frame, self._late = self._frame + 1, float(np.clip(frames + self._late - ticks, -0.5, 0.5))
         self._lifter.skip(ticks - 1)
-        R_world_camera = self._camera.step(picture, self._hands.step(self._frame, picture))
+        camera, lost = self._camera.step(picture, self._hands.step(self._frame, picture))
+        for _ in range(min(ticks - 1, _FORGOTTEN) if self._frame else 0):
+            self._position.step(None)
+        self._position.step(camera[:3, 3], 1.0, self._late)
+        camera = rigid(camera[:3, :3], self._position.state[0])
         found: dict[Hashable, Detection | None] = {track: track.live.get(self._frame) for track in self._hands.tracks}
-        return self._lifter.step(found, R_world_camera, self._late), R_world_camera
+        joints, valid = self._lifter.step(found, camera[:3, :3], self._late)
+        return (joints + camera[:3, 3], valid), camera, self._camera.is_metric and not lost

@@ -28,6 +28,7 @@ from handcast.tracking.mediapipe import MediaPipeDetector
 from handcast.tracking.networks import network_files
 from handcast.tracking.resuming import catch_up
 from handcast.tracking.tracker import checked_hand_length, recording_label, track_footage
+from handcast.tracking.trajectories import read_trajectory, trajectory_files
 
 
 class Outcome(NamedTuple):
@@ -67,19 +68,22 @@ def track_folder(
     calibration: PathLike | None = None,
     crop: Box | None = None,
     hand_length: float | None = None,
+    cameras: PathLike | None = None,
     recording: str | None = None,
     networks: PathLike | None = None,
     workers: int | None = None,
 ) -> Outcome:
     """Track one file, or every video under a folder, into the data set `out`.
 
-    Called again with the same options, it tracks only the files that are new or have been replaced.
+    Called again with the same options, it tracks only the files that are new or have been replaced, or whose poses
+    in `cameras` have changed.
     """
     source = Path(source)
     root = source if source.is_dir() else source.parent
     paths = {file.relative_to(root).as_posix(): file for file in find_videos(source)}
     texts = _texts(Path(captions), list(paths)) if captions else {}
     groups = _recordings(recording, list(paths)) if recording else {}
+    poses = {} if cameras is None else trajectory_files(Path(cameras), list(paths))
     require_one_camera(fov=fov, calibration=calibration)
     calibrated = read_calibration(calibration) if calibration else None
     settings = _Settings(fov, crop, checked_hand_length(hand_length), calibrated)
@@ -88,15 +92,16 @@ def track_folder(
     network_files(networks)  # Likewise, and the workers find the download done.
 
     estimates: dict[Holding | None, list[float]] = defaultdict(list)
-    skipped, guessed, job = [], 0, settings.values() | {"recording": recording}
+    skipped, guessed, job = [], 0, settings.values() | {"recording": recording, "cameras": bool(poses) or None}
     with DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
-        done, outdated = catch_up(writer, paths, texts)
+        done, outdated = catch_up(writer, paths, texts, poses)
         names = [name for name in paths if name not in done]
         if writer.earlier:
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
         files = [paths[name] for name in names]
         work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), networks)
-        results = in_parallel(work, files, workers, lambda path: f"{path}: it crashed the process that read it")
+        jobs = [(paths[name], poses.get(name)) for name in names]
+        results = in_parallel(work, jobs, workers, lambda job: f"{job[0]}: it crashed the process that read it")
         stack.callback(results.close)
         for count, (result, name) in enumerate(zip(with_progress(results, "tracking", len(names)), names, strict=True)):
             if isinstance(result, str):
@@ -112,9 +117,10 @@ def track_folder(
                 estimates[holding(video.upright_size)].append(result.estimate)
             text, labels = "", {"recording": groups.get(name) or recording_label(name, paths[name])}
             if (number := outdated.get(name)) is not None:
-                note(f"{name} was replaced, so its old hands are dropped")
+                note(f"{name} was replaced{', or its poses were' * bool(poses)}, so its old hands are dropped")
                 writer.drop(number)
                 text, labels = (old := writer.earlier[number]).text, {"recording": recording_of(old, number)}
+            labels = result.episode.labels | labels
             writer.add(replace(result.episode, name=name, text=texts.get(name, text), labels=labels))
             writer.commit()
             left, right = result.episode.valid.mean(0)
@@ -126,12 +132,16 @@ def track_folder(
     return Outcome([episode.name for episode in Dataset(out)], skipped)
 
 
-def _track_file(settings: _Settings, fov_of: Holding | None, networks: PathLike | None, path: Path) -> _Tracked | str:
-    """The episode, or what went wrong."""
+def _track_file(
+    settings: _Settings, fov_of: Holding | None, networks: PathLike | None, files: tuple[Path, Path | None]
+) -> _Tracked | str:
+    """The episode of a video and any poses of its own, or what went wrong."""
+    path, poses = files
     try:
+        trajectory = read_trajectory(poses) if poses else None
         with naming(path):
             footage = open_footage(path, settings.fov, None, settings.crop, fov_of, settings.calibration)
-            episode = track_footage(footage, settings.hand_length, MediaPipeDetector(networks))
+            episode = track_footage(footage, settings.hand_length, MediaPipeDetector(networks), trajectory)
             return _Tracked(episode, footage.caveat, footage.remarks, footage.estimate)
     except Exception as error:  # Whatever one file does, the rest go on.
         return failure(path, error)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from handcast.data import Episode
 from handcast.data.relinking import relink_in
 from handcast.data.splits import recording_of
 from handcast.data.writing import DatasetWriter
@@ -13,16 +14,20 @@ from handcast.errors import HandcastError
 from handcast.media.footage import FPS
 from handcast.media.video import VideoFile
 from handcast.progress import note
+from handcast.tracking.tracker import CAMERAS_LABEL
+from handcast.tracking.trajectories import read_trajectory
 
 
-def catch_up(writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, str]) -> tuple[set[str], dict[str, int]]:
+def catch_up(
+    writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, str], poses: dict[str, Path]
+) -> tuple[set[str], dict[str, int]]:
     """Follow videos that were moved or renamed, and add captions that are new.
 
-    Returns the names that need no tracking, and for each video that was replaced, its old episode.
+    Returns the names that need no tracking, and for each video that was replaced or has other poses, its old episode.
     """
     found, missing = relink_in(writer, paths.values())
     names, lost = {path.resolve(): name for name, path in paths.items() if path.exists()}, set(missing)
-    done, outdated = set[str](), dict[str, int]()
+    done, outdated, reposed = set[str](), dict[str, int](), False
     # Those that still have their own file go first, so that a copy of it is not taken for a renaming.
     for number in sorted(range(len(writer.earlier)), key=set(found).__contains__):
         episode = writer.earlier[number]
@@ -37,6 +42,9 @@ def catch_up(writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, str
             continue
         if name in done:
             continue
+        if name in poses and not _was_given(episode, poses[name]):
+            outdated[name], reposed = number, True
+            continue
         done.add(name)
         text = texts.get(name, episode.text)
         if episode.text and text != episode.text:
@@ -45,11 +53,18 @@ def catch_up(writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, str
             writer.drop(number)
             labels = episode.labels | {"recording": recording_of(episode, number)}
             writer.add(replace(episode, name=name, text=text, labels=labels))
-    writer.require_same_source(bool(done))
+    writer.require_same_source(bool(done) or reposed)
     if lost:
         first = writer.earlier[min(lost)].name
         note(f"{len(lost)} episodes have lost their video, the first being {first}; their hands are kept")
     return done, outdated
+
+
+def _was_given(episode: Episode, poses: Path) -> bool:
+    """A file that cannot be read counts as changed, so that it is named when its video's turn comes."""
+    with suppress(HandcastError, OSError):
+        return episode.labels.get(CAMERAS_LABEL) == read_trajectory(poses).digest
+    return False
 
 
 def _is_all_of(video: VideoFile, path: Path) -> bool:

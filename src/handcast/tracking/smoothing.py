@@ -54,6 +54,11 @@ class Filter:
             self.covariance = self.covariance - np.outer(spread, spread) / variance
 
 
+def filtered(series: Series, noise: Noise) -> Float[ndarray, "T n"]:
+    """Each frame from it and earlier ones."""
+    return _forward(series, noise)[0][:, 0]
+
+
 def smoothed(series: Series, noise: Noise) -> Float[ndarray, "T n"]:
     """Each frame from all of them, with outliers given less weight on each pass."""
     weights = series.weights

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,22 +10,40 @@ from numpy.typing import ArrayLike
 from handcast.data import Episode
 from handcast.errors import HandcastError, naming
 from handcast.files import PathLike, content_digest
-from handcast.geometry import resize_intrinsics, rigid
+from handcast.geometry import resize_intrinsics
 from handcast.grounding.detector import OpenVocabularyDetector
 from handcast.grounding.labels import with_point
+from handcast.grounding.up import moments_for_up, with_up
 from handcast.media.calibration import read_calibration
 from handcast.media.footage import FPS, Footage, open_footage
-from handcast.media.images import fit_within
+from handcast.media.images import Picture, fit_within
 from handcast.media.video import Box
 from handcast.progress import note, with_progress
 from handcast.tracking.association import Associator, HandTrack
-from handcast.tracking.camera import CameraTracker
+from handcast.tracking.camera import CameraPath, CameraTracker
 from handcast.tracking.causal import lift_causally
 from handcast.tracking.detector import Detection, HandDetector
+from handcast.tracking.given_cameras import given_path
 from handcast.tracking.lifting import AVERAGE_HAND_LENGTH, Clock, lift
+from handcast.tracking.trajectories import Trajectory, read_trajectory
 
 # Larger pictures are shrunk to this first: a hand still has more pixels than the networks take.
 WORKING_SIDE = 960
+# Among an episode's labels: the digest of the poses that it was given.
+CAMERAS_LABEL = "cameras"
+
+
+class Observed(NamedTuple):
+    """What one pass over the pictures gives, by frame."""
+
+    tracks: list[HandTrack]
+    # How many frames after its tick each picture was taken.
+    delays: np.ndarray
+    cameras: CameraPath
+    # Whether a hand has given the path its scale, or it needs none.
+    is_metric: bool
+    # The few that are kept to tell up by.
+    pictures: dict[int, Picture]
 
 
 def track(
@@ -35,6 +54,7 @@ def track(
     calibration: PathLike | None = None,
     crop: Box | None = None,
     hand_length: float | None = None,
+    cameras: PathLike | None = None,
     text: str = "",
     point: bool = False,
     detector: HandDetector | None = None,
@@ -48,17 +68,20 @@ def track(
             With none of the three, the file's tags are used, or else the camera's turning, or else a guess.
         crop: Left, top, right and bottom of the part to use, in upright pixels.
         hand_length: Metres from the wrist to the middle fingertip. Every distance scales with it.
+        cameras: The camera's own poses, as a TUM trajectory in metres. The episode is then in their world.
         point: Also find the `point` at which a hand meets the thing that `text` names, if it does.
         detector: A replacement for MediaPipe's networks.
     """
+    trajectory = None if cameras is None else read_trajectory(Path(cameras))
     footage = open_footage(
         path, fov, intrinsics, crop, calibration=read_calibration(calibration) if calibration else None
     )
     for remark in filter(None, (footage.caveat, *footage.remarks)):
         note(remark)
     with naming(path):
-        episode, name = track_footage(footage, hand_length, detector), Path(path).name
-    episode = replace(episode, name=name, text=text, labels={"recording": recording_label(name, Path(path))})
+        episode, name = track_footage(footage, hand_length, detector, trajectory), Path(path).name
+    labels = episode.labels | {"recording": recording_label(name, Path(path))}
+    episode = replace(episode, name=name, text=text, labels=labels)
     return with_point(episode, OpenVocabularyDetector()) if point else episode
 
 
@@ -67,27 +90,41 @@ def recording_label(name: str, path: Path) -> str:
     return f"{name}#{content_digest(path)[:8]}"
 
 
-def track_footage(footage: Footage, hand_length: float | None = None, detector: HandDetector | None = None) -> Episode:
-    """The world is the frame of the first camera."""
+def track_footage(
+    footage: Footage,
+    hand_length: float | None = None,
+    detector: HandDetector | None = None,
+    trajectory: Trajectory | None = None,
+) -> Episode:
+    """The world is that of the trajectory, or else the frame of the first camera."""
     length = checked_hand_length(hand_length)
     if detector is None:
         from handcast.tracking.mediapipe import MediaPipeDetector
 
         detector = MediaPipeDetector()
-    tracks, clock = observe(footage, detector)
-    (hands, confidence), causal = lift(tracks, clock, length), lift_causally(tracks, clock, length)
-    return Episode(
-        *hands,
-        T_world_camera=rigid(clock.R_world_camera, np.zeros(3)),
+    tracks, delays, path, is_metric, pictures = observe(footage, detector, length)
+    if trajectory is not None:
+        path, is_metric = given_path(trajectory, footage.times, path), True
+    # Hands are lifted about the camera's position, which is added afterwards.
+    hands, confidence = lift(tracks, Clock(path.smoothed[:, :3, :3], delays), length)
+    causal = lift_causally(tracks, Clock(path.causal[:, :3, :3], delays), length)
+    episode = Episode(
+        hands.joints + path.smoothed[:, None, None, :3, 3],
+        hands.valid,
+        T_world_camera=path.smoothed,
         intrinsics=footage.intrinsics,
         fps=FPS,
         source="model-labelled",
         video=footage.video,
-        camera_translation_known=False,
-        causal_joints=causal.joints,
+        camera_translation_known=is_metric and not path.lost[footage.times > footage.times[0]].all(),
+        causal_joints=causal.joints + path.causal[:, None, None, :3, 3],
         causal_valid=causal.valid,
         confidence=confidence,
+        causal_T_world_camera=path.causal,
+        camera_lost=path.lost,
+        labels={} if trajectory is None else {CAMERAS_LABEL: trajectory.digest},
     )
+    return with_up(episode, pictures)
 
 
 def checked_hand_length(metres: float | None) -> float:
@@ -96,19 +133,22 @@ def checked_hand_length(metres: float | None) -> float:
     return metres or AVERAGE_HAND_LENGTH
 
 
-def observe(footage: Footage, detector: HandDetector) -> tuple[list[HandTrack], Clock]:
-    """One pass over the pictures."""
+def observe(footage: Footage, detector: HandDetector, hand_length: float = AVERAGE_HAND_LENGTH) -> Observed:
     size = fit_within(footage.video.size, WORKING_SIDE)
     K = resize_intrinsics(footage.intrinsics, footage.video.size, size)
-    hands, camera = Associator(detector, K), CameraTracker(K, size)
+    hands, camera = Associator(detector, K), CameraTracker(K, size, hand_length)
     # Video under 30 fps shows some pictures twice, and each is looked at once.
     _, firsts, shown = np.unique(footage.times, return_index=True, return_inverse=True)
-    pictures = with_progress(footage.video[firsts].frames(size), "frames", len(firsts))
-    rotations = np.array([camera.step(picture, hands.step(i, picture)) for i, picture in enumerate(pictures)])
+    wanted, kept = shown[moments_for_up(len(shown), FPS)], {}
+    for i, picture in enumerate(with_progress(footage.video[firsts].frames(size), "frames", len(firsts))):
+        camera.step(picture, hands.step(i, picture))
+        if i in wanted:
+            kept[int(firsts[i])] = picture
     frames = np.split(np.arange(len(shown)), firsts[1:])
 
     def by_frame(found: dict[int, Detection]) -> dict[int, Detection]:
         return {frame: hand for i, hand in found.items() for frame in frames[i].tolist()}
 
     tracks = [HandTrack(by_frame(track.live), by_frame(track.hindsight)) for track in hands.tracks]
-    return tracks, Clock(rotations[shown], footage.times * FPS - np.arange(len(shown)))
+    delays = footage.times * FPS - np.arange(len(shown))
+    return Observed(tracks, delays, camera.path().on_clock(shown, delays), camera.is_metric, kept)

@@ -98,8 +98,8 @@ class WorldExamples:
                 continue
             window, recorded = self._window(episode, start), start + np.arange(config.frames) < len(episode)
             # As in use: up to now the hands are what a tracker knew at the time, and only later ones are smoothed.
-            causal, smoothed = Track.of(episode, causal=True), Track.of(episode)
-            track = Track.joined([causal.at(window[:past]), smoothed.at(window[past:])])
+            causal = Track.of(episode[start : window[mask.now] + 1], causal=True)
+            track = Track.joined([causal.at(window[:past] - start), Track.of(episode).at(window[past:])])
             observed = track.at(slice(mask.actions))
             known = track.valid & recorded[:, None] & observed.valid.any(0)
             if known[config.history :].any():
@@ -122,7 +122,8 @@ class WorldExamples:
             processor.intrinsics(episode),
         )
         turn, shift, wrist, fingers = processor.action_weights
-        weights = turn * recorded, shift * recorded * episode.camera_translation_known, wrist * known, fingers * known
+        shifted, turned = episode.camera_known_from(window[mask.now])[window].T & recorded
+        weights = turn * turned, shift * shifted, wrist * known, fingers * known
         unobserved = np.arange(config.frames)[:, None] >= mask.actions
         return clip, clip.layout.encode(track), channel_values(*weights) * unobserved
 

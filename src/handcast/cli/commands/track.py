@@ -15,6 +15,7 @@ def main(
     calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
+    cameras: Annotated[Path | None, arg(metavar="FILE_OR_FOLDER")] = None,
     recording: Annotated[str | None, arg(metavar="PATTERN")] = None,
     points: bool = False,
     networks: Networks = None,
@@ -29,6 +30,8 @@ def main(
         source: A video, or a folder of videos.
         out: The data set's folder.
         captions: A table with the columns video and text.
+        cameras: The camera's own poses, as a TUM trajectory in metres: timestamp tx ty tz qx qy qz qw. For a folder
+            of videos, a folder of files that are named after them.
         recording: For clips that were cut from one recording: a regular expression for the part of their paths that
             they share, or with a group around it. A split keeps them together.
         points: Also store where a hand meets the thing that each caption names, as a model-labelled contact point.
@@ -44,6 +47,7 @@ def main(
         calibration=calibration,
         crop=crop,
         hand_length=hand_length,
+        cameras=cameras,
         recording=recording,
         networks=networks,
         workers=workers,

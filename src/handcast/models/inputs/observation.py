@@ -56,6 +56,8 @@ class Example(NamedTuple):
         frames = range(1, config.horizon + 1)
         future, point = episode.around(now, frames, fps), episode.point_after(now)
         recorded = now + np.array(frames) * episode.fps / fps < len(episode) - 0.9
+        lost = np.zeros(len(future), bool) if future.camera_lost is None else future.camera_lost
+        recorded &= ~np.logical_or.accumulate(lost)
         contacts = future.contacts_for(config.contact_mesh)
         return Example(
             Observation(Track.observed(episode, now, fps, config.history), {}),
