@@ -14,7 +14,12 @@ from handcast.tracking.detector import Detection
 
 Pixels = Float[ndarray, "n 2"]
 # Pixels: the least between two corners, and the side of the patch that is followed.
-_APART, _PATCH = 14, 9
+_APART, _PATCH = 14, 19
+# The least texture that is followed, a hundredth of OpenCV's default. Otherwise, on a bare table, only the arms are left.
+_FAINTEST = 1e-6
+# The correlation under which a patch is not the same one, being hidden or only noise; and the offsets that sample it.
+_ALIKE = 0.5
+_SAMPLES = (np.mgrid[-9:10:3, -9:10:3].reshape(2, -1).T).astype(np.float32)
 
 
 def background(hands: Sequence[Detection], K: Intrinsics, size: Size) -> ndarray:
@@ -44,10 +49,20 @@ def followed(
 ) -> tuple[Pixels, Bool[ndarray, " n"]]:
     """Where the corners went, and which of them were found on the background."""
     starts, guesses = corners.astype(np.float32), expected.astype(np.float32)
+    patch, flags = (_PATCH, _PATCH), cv2.OPTFLOW_USE_INITIAL_FLOW
     moved, found, _ = cv2.calcOpticalFlowPyrLK(
-        before, after, starts, guesses, winSize=(_PATCH, _PATCH), flags=cv2.OPTFLOW_USE_INITIAL_FLOW
+        before, after, starts, guesses, winSize=patch, flags=flags, minEigThreshold=_FAINTEST
     )
     usable = found.ravel().astype(bool) & ((moved >= 2) & (moved < np.array(mask.shape[::-1]) - 3)).all(-1)
     x, y = moved[usable].round().astype(int).T
     usable[usable] = mask[y, x] > 0
-    return np.where(usable[:, None], moved, expected), usable
+    moved = np.where(usable[:, None], moved, expected)
+    return moved, usable & ((_patches(before, corners) * _patches(after, moved)).sum(-1) > _ALIKE)
+
+
+def _patches(grey: ndarray, centres: Pixels) -> Float[ndarray, "n samples"]:
+    """Each with a mean of 0 and a length of 1, unless it is blank."""
+    places = centres.astype(np.float32)[:, None] + _SAMPLES
+    values = cv2.remap(grey, places[..., 0], places[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    centred = values - values.mean(-1, keepdims=True)
+    return centred / np.linalg.norm(centred, axis=-1, keepdims=True).clip(1e-6)

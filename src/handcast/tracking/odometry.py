@@ -27,9 +27,14 @@ _KEYS, _LONGEST_KEY = 6, 30
 # In pixels: the noise of a corner, the miss of one that agrees, the motion under which the camera is still, and that
 # after which the key is replaced.
 _NOISE, _AGREEMENT, _STILL, _KEY_REACH = 0.3, 2.0, 0.2, 12.0
-# Standard deviations, in units of depth, which keep weak parallax from making up motion: of the camera's shift in one
-# picture, and of the correction to one key's.
-_SHIFT, _KEY_SHIFT = 0.03, 0.05
+# In dim or bare pictures corners jitter by up to this many pixels, so a smaller miss is taken for motion only if a new
+# pose leaves less than this share of it.
+_JITTER, _EXPLAINED = 1.0, 0.8
+# Standard deviations, in units of depth, which keep weak parallax from making up motion. A picture that hardly changes
+# has hardly shifted, so that of its shift is the first, and the second for each radian by which the corners moved.
+_LEAST_SHIFT, _SHIFT_BY_FLOW = 0.0005, 0.35
+# Those of the later corrections: to a key's shift, and to that of another picture.
+_KEY_SHIFT, _VIEW_SHIFT = 0.01, 0.003
 # Those of a corner's inverse depth, as shares: about its neighbours', and about its own last estimate.
 _AROUND, _AS_BEFORE = 0.5, 0.4
 # Radians within which corners are close neighbours.
@@ -117,12 +122,17 @@ class Odometry:
             return None
         rays = unproject(self._K, pixels)
         sightings = Sightings(key.rays, rays[None, :, :2], found[None])
-        if np.median(misses(T[None], sightings, rho)[0, found]) > _STILL * self._pixel:
+        errors = misses(T[None], sightings, rho)[0]
+        if (flow := np.median(errors[found])) > _STILL * self._pixel:
             turn = _consensus(unit(directions(T, key.rays, rho)[found]), unit(rays[found]), tolerance)
             start = (rigid(turn, np.zeros(3)) @ T)[None]
             noises = [_NOISE * self._pixel * wider for wider in (4, 2, 1, 1)]
-            T = adjusted(start, sightings, rho, noises, Prior(start[:, :3, 3], _SHIFT**-2))[0][0]
-        agreeing = found & (misses(T[None], sightings, rho)[0] < tolerance)
+            shift = Prior(start[:, :3, 3], (_LEAST_SHIFT + _SHIFT_BY_FLOW * flow) ** -2)
+            moved, _ = adjusted(start, sightings, rho, noises, shift)
+            left = misses(moved, sightings, rho)[0]
+            if flow > _JITTER * self._pixel or np.median(left[found]) < _EXPLAINED * flow:
+                T, errors = moved[0], left
+        agreeing = found & (errors < tolerance)
         return _View(self._number, T, rays[:, :2], agreeing) if agreeing.sum() >= _FEWEST else None
 
     def _renew_key(self, grey: ndarray, mask: ndarray, view: _View) -> float:
@@ -167,7 +177,7 @@ class Odometry:
             return
         numbers, T, places, seen = map(np.array, zip(*key.views, strict=True))
         sightings, noises = Sightings(key.rays, places, seen), [_NOISE * self._pixel] * 3
-        T, _ = adjusted(T, sightings, key.inverse_depths, noises, Prior(T[:, :3, 3], _SHIFT**-2))
+        T, _ = adjusted(T, sightings, key.inverse_depths, noises, Prior(T[:, :3, 3], _VIEW_SHIFT**-2))
         for number, step in zip(numbers, np.r_[np.eye(4)[None], T[:-1]] @ invert(T), strict=True):
             self._revise(number, step)
 
