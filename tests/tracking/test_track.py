@@ -66,7 +66,7 @@ def test_an_interrupted_folder_resumes_without_tracking_anything_twice(clips, tm
     track_file, calls = folders._track_file, []
 
     def interrupted(*arguments):
-        calls.append(arguments[-1].name)
+        calls.append(arguments[-1].video.name)
         if len(calls) == 2:
             raise KeyboardInterrupt
         return track_file(*arguments)

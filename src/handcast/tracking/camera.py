@@ -19,6 +19,7 @@ from handcast.tracking.odometry import Odometry, Pose, Step
 from handcast.tracking.scale import Scale, smoothed_units
 from handcast.tracking.smoothing import Noise, Series, filtered, smoothed
 
+# Pictures are shrunk to as many pixels as a square of this side has, so every shape costs the same.
 _WORKING_SIDE = 320
 # Of the camera's position, in metres. Its jitter would otherwise go straight into the hands.
 POSITION_NOISE = Noise(0.002, 0.001)
@@ -47,7 +48,7 @@ class CameraTracker:
     """Takes pictures in order. If `live`, it keeps nothing for `path`."""
 
     def __init__(self, K: Intrinsics, size: Size, hand_length: float, live: bool = False) -> None:
-        self._size = fit_within(size, _WORKING_SIDE)
+        self._size = fit_within(size, round(_WORKING_SIDE * (max(size) / min(size)) ** 0.5))
         self._K, self._live = resize_intrinsics(K, size, self._size), live
         self._stature = hand_length / AVERAGE_HAND_LENGTH
         self._odometry, self._scale = Odometry(self._K, None if live else self._revise), Scale()

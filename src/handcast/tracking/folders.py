@@ -50,6 +50,11 @@ class _Settings:
         return vars(self) | {"calibration": self.calibration and self.calibration.values()}
 
 
+class _Job(NamedTuple):
+    video: Path
+    poses: Path | None
+
+
 class _Tracked(NamedTuple):
     episode: Episode
     # If the field of view was guessed.
@@ -100,8 +105,8 @@ def track_folder(
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
         files = [paths[name] for name in names]
         work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), networks)
-        jobs = [(paths[name], poses.get(name)) for name in names]
-        results = in_parallel(work, jobs, workers, lambda job: f"{job[0]}: it crashed the process that read it")
+        jobs = [_Job(paths[name], poses.get(name)) for name in names]
+        results = in_parallel(work, jobs, workers, lambda job: f"{job.video}: it crashed the process that read it")
         stack.callback(results.close)
         for count, (result, name) in enumerate(zip(with_progress(results, "tracking", len(names)), names, strict=True)):
             if isinstance(result, str):
@@ -132,11 +137,9 @@ def track_folder(
     return Outcome([episode.name for episode in Dataset(out)], skipped)
 
 
-def _track_file(
-    settings: _Settings, fov_of: Holding | None, networks: PathLike | None, files: tuple[Path, Path | None]
-) -> _Tracked | str:
-    """The episode of a video and any poses of its own, or what went wrong."""
-    path, poses = files
+def _track_file(settings: _Settings, fov_of: Holding | None, networks: PathLike | None, job: _Job) -> _Tracked | str:
+    """The episode, or what went wrong."""
+    path, poses = job
     try:
         trajectory = read_trajectory(poses) if poses else None
         with naming(path):
