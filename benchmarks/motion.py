@@ -14,7 +14,7 @@ import handcast
 from handcast.evaluation import metrics
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.evaluation.tables import cell
-from handcast.hands.builtin import LIMITS
+from handcast.hands.skeleton import LIMITS
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS
 from handcast.simulation.actions import ACTIONS

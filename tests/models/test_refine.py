@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import handcast
 from handcast.evaluation.metrics import jerk
-from handcast.hands.builtin import LIMITS
+from handcast.hands.skeleton import LIMITS
 from handcast.hands.registry import hand_model
 from handcast.models.decoders import DECODERS
 from handcast.models.inputs.observation import Example

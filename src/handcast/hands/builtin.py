@@ -7,13 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from handcast.hands.model import Fit, HandModel, HandPose
-from handcast.hands.skeleton import BONE_STARTS, KNUCKLES
+from handcast.hands.skeleton import BONE_STARTS, KNUCKLES, LIMITS
 from handcast.hands.template import template
-
-# Degrees, for each of the 15 joints: the least and the most bend, and likewise the lean.
-_THUMB = [[-60, 70], [-70, 70]], [[-40, 80], [-45, 45]], [[-50, 95], [-35, 35]]
-_FINGER = [[-45, 100], [-45, 45]], [[-20, 120], [-25, 25]], [[-30, 95], [-25, 25]]
-LIMITS = np.array(_THUMB + 4 * _FINGER)
 
 
 class BuiltinHand(HandModel):

@@ -16,6 +16,10 @@ _FINGERS = "thumb", "index", "middle", "ring", "little"
 JOINT_NAMES = ["wrist", *(f"{finger}_{place}" for finger in _FINGERS for place in (1, 2, 3, "tip"))]
 # Bone i runs from joint BONE_STARTS[i] to joint i + 1.
 BONE_STARTS = [WRIST if joint in KNUCKLES else joint - 1 for joint in range(1, JOINTS)]
+# Degrees, for each of the 15 joints: the least and the most bend, and likewise the lean.
+_THUMB = [[-60, 70], [-70, 70]], [[-40, 80], [-45, 45]], [[-50, 95], [-35, 35]]
+_FINGER = [[-45, 100], [-45, 45]], [[-20, 120], [-25, 25]], [[-30, 95], [-25, 25]]
+LIMITS = np.array(_THUMB + 4 * _FINGER)
 
 
 def bone_lengths(joints: Float[ndarray, "*batch 21 3"]) -> Float[ndarray, "*batch 20"]:

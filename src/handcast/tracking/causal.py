@@ -28,7 +28,7 @@ class _Hand:
 
     def __init__(self, length: float) -> None:
         self.length, self.filters = length, [Filter(noise, gated=True) for noise in NOISES]
-        self.bones, self.right, self.missed = np.zeros((1, JOINTS - 1)), 0.0, 0
+        self.shape, self.right, self.missed = np.zeros(()), 0.0, 0
 
     def step(self, found: Detection | None, R_world_camera: ndarray, delay: float) -> None:
         self.missed = 0 if found else self.missed + 1
@@ -37,12 +37,12 @@ class _Hand:
                 own.step(None)
             return
         seen = measured([found], R_world_camera[None], self.length)
-        self.bones, self.right = self.bones + seen.bones, self.right + float(seen.right[0])
+        self.shape, self.right = self.shape + seen.shapes[0], self.right + float(seen.right[0])
         for own, values in zip(self.filters, seen.parts, strict=True):
             own.step(values[0], float(seen.weights[0]), delay)
 
-    def joints(self) -> Float[ndarray, "21 3"]:
-        return assembled([own.state[:1] for own in self.filters], self.bones, self.length)[0]
+    def joints(self, side: int) -> Float[ndarray, "21 3"]:
+        return assembled([own.state[:1] for own in self.filters], self.shape, side, self.length)[0]
 
 
 class CausalLifter:
@@ -69,7 +69,7 @@ class CausalLifter:
             side = 1 - side if side in self._owners and not hand.missed else side
             # A side that changes hands is left empty for a frame, or the step would read as motion.
             if hand.missed <= _COAST and self._owners.setdefault(side, key) == key == before.get(side, key):
-                joints[side], valid[side] = hand.joints(), True
+                joints[side], valid[side] = hand.joints(side), True
         return joints, valid
 
 

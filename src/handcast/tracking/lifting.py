@@ -1,8 +1,8 @@
 """From tracks of detections to metric hands in the world, solved over each whole track.
 
-A picture gives a hand's direction well, its shape less well, and its distance only through its size. So the
+A picture gives a hand's direction well, its pose less well, and its distance only through its size. So the
 three are smoothed apart, each as strongly as its noise asks, in the world's frame, where a turning head moves
-nothing. Then every frame gets the same bone lengths.
+nothing. Then every frame becomes a possible hand, of one shape.
 """
 
 from typing import NamedTuple
@@ -14,15 +14,16 @@ from scipy.ndimage import binary_dilation
 from scipy.special import logit
 
 from handcast.geometry import unit
-from handcast.hands.skeleton import BONE_STARTS, JOINTS, MIDDLE_KNUCKLE, WRIST, bone_lengths, hand_length
+from handcast.hands.skeleton import JOINTS, MIDDLE_KNUCKLE, WRIST, hand_length
 from handcast.hands.template import template
+from handcast.tracking.anatomy import Shape, possible_hands, shape_of
 from handcast.tracking.association import HandTrack
 from handcast.tracking.confidence import confidence
 from handcast.tracking.detector import Detection
 from handcast.tracking.smoothing import Noise, Series, smoothed
 
 AVERAGE_HAND_LENGTH = float(hand_length(template().joints))
-# Of the direction in radians, of the logarithm of distance, and of the shape in metres.
+# Of the direction in radians, of the logarithm of distance, and of the pose in metres.
 NOISES = Noise(0.006, 0.006), Noise(0.06, 0.008), Noise(0.006, 0.0024)
 # A track with fewer detections is taken for a false one.
 _FEWEST = 4
@@ -45,14 +46,15 @@ class Measured(NamedTuple):
 
     parts: tuple[Float[ndarray, "n 3"], Float[ndarray, "n 1"], Float[ndarray, "n 63"]]
     weights: Float[ndarray, " n"]
-    bones: Float[ndarray, "n 20"]
+    shapes: Shape
     # The log-odds that this is a right hand.
     right: Float[ndarray, " n"]
 
 
 class _Lifted(NamedTuple):
     start: int
-    joints: Float[ndarray, "n 21 3"]
+    parts: list[ndarray]
+    shape: Shape
     right: float
     confidence: Float[ndarray, " n"]
 
@@ -64,14 +66,14 @@ def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, F
     trust = np.zeros((frames, 2), np.float32)
     kept = [found for track in tracks if len(found := track.live | track.hindsight) >= min(_FEWEST, frames)]
     lifted = [_lift(found, clock, length) for found in kept]
-    for start, joints, right, own in sorted(lifted, key=lambda track: -abs(track.right)):
-        span, side = slice(start, start + len(joints)), int(right > 0)
+    for start, parts, shape, right, own in sorted(lifted, key=lambda track: -abs(track.right)):
+        span, side = slice(start, start + len(own)), int(right > 0)
         # The surer track has its side. One that is seen at the same time is the other hand, if that is free.
         taken = hands.valid[span].mean(0)
         side = 1 - side if taken[side] > 0.2 + taken[1 - side] else side
         # Two tracks never touch, or the step from one to the other would read as motion.
         free = ~binary_dilation(hands.valid[:, side])[span]
-        hands.joints[span, side][free], hands.valid[span, side][free] = joints[free], True
+        hands.joints[span, side][free], hands.valid[span, side][free] = assembled(parts, shape, side, length)[free], True
         trust[span, side][free] = own[free]
     return hands, trust
 
@@ -83,14 +85,14 @@ def measured(found: list[Detection], R_world_camera: Float[ndarray, "n 3 3"], le
     centres = world.mean(1)
     distances = np.linalg.norm(centres, axis=-1, keepdims=True)
     parts = centres / distances, np.log(distances * spans[:, None]), (world - centres[:, None]).reshape(len(found), -1)
-    return Measured(parts, weights, weights[:, None] * bone_lengths(seen), weights * _right_votes(seen, rights))
+    return Measured(parts, weights, weights[:, None, None] * shape_of(seen), weights * _right_votes(seen, rights))
 
 
-def assembled(parts: list[ndarray], bones: Float[ndarray, "#n 20"], length: float) -> Float[ndarray, "n 21 3"]:
-    """Joints from the smoothed parts, with bones of these proportions."""
-    directions, log_distances, shapes = parts
-    bones = bones * length / bones[:, MIDDLE_KNUCKLE - 1 : MIDDLE_KNUCKLE + 3].sum(-1, keepdims=True)
-    return (unit(directions) * np.exp(log_distances))[:, None] + _with_bones(shapes.reshape(-1, JOINTS, 3), bones)
+def assembled(parts: list[ndarray], shape: Shape, side: int, length: float) -> Float[ndarray, "n 21 3"]:
+    """Joints from the smoothed parts."""
+    directions, log_distances, poses = parts
+    centres = unit(directions) * np.exp(log_distances)
+    return possible_hands(centres[:, None] + poses.reshape(-1, JOINTS, 3), shape, side, length)
 
 
 def _lift(found: dict[int, Detection], clock: Clock, length: float) -> _Lifted:
@@ -107,19 +109,10 @@ def _lift(found: dict[int, Detection], clock: Clock, length: float) -> _Lifted:
     parts = list(map(smoothed, series, NOISES))
     scores = spread(np.array([found[frame].score for frame in frames]))
     trust = confidence(scores, np.exp(parts[1][:, 0]) * AVERAGE_HAND_LENGTH / length)
-    return _Lifted(start, assembled(parts, seen.bones.sum(0, keepdims=True), length), seen.right.sum(), trust)
+    return _Lifted(start, parts, seen.shapes.sum(0), seen.right.sum(), trust)
 
 
 def _right_votes(joints: Float[ndarray, "n 21 3"], right: Float[ndarray, " n"]) -> Float[ndarray, " n"]:
     """The detector's log-odds, which flicker, and a vote for the side of the body that the arm comes from."""
     arm = 2 * joints[:, WRIST] - joints[:, MIDDLE_KNUCKLE]
     return logit(right.clip(0.05, 0.95)) + (arm[:, 0] / 0.08).clip(-2.5, 2.5)
-
-
-def _with_bones(joints: Float[ndarray, "n 21 3"], lengths: Float[ndarray, "n 20"]) -> Float[ndarray, "n 21 3"]:
-    """The same pose about the same centre, with these bone lengths."""
-    bones = joints[:, 1:] - joints[:, BONE_STARTS]
-    bones = bones * (lengths / np.maximum(np.linalg.norm(bones, axis=-1), 1e-9))[..., None]
-    fitted = np.zeros_like(joints)
-    fitted[:, 1:] = bones.reshape(-1, 5, 4, 3).cumsum(2).reshape(-1, JOINTS - 1, 3)
-    return fitted - fitted.mean(1, keepdims=True)

@@ -1,14 +1,9 @@
-"""MediaPipe's palm and landmark networks, run directly in LiteRT.
-
-Each network sees the picture through a virtual camera that is turned to face its subject. A hand at the edge
-of a wide lens then looks as it would in the middle, and its landmarks come back in a known frame.
-"""
+"""MediaPipe's palm and landmark networks, run directly in LiteRT."""
 
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,11 +13,12 @@ from numpy import ndarray
 from scipy.special import expit
 
 from handcast.files import PathLike
-from handcast.geometry import look_at, unit, unproject
+from handcast.geometry import unit, unproject
 from handcast.geometry.cameras import Intrinsics
 from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
 from handcast.media.images import Picture
 from handcast.tracking.association import separation
+from handcast.tracking.crops import Crop, facing
 from handcast.tracking.detector import Detection
 from handcast.tracking.networks import LANDMARKS, PALM, network_files
 
@@ -44,26 +40,7 @@ PALM_SCORE, NEW_HAND_SCORE, KEPT_HAND_SCORE = 0.2, 0.8, 0.3
 # Seen from the first person, the landmark network makes hands too flat, and draws the wrist and hidden
 # fingers inside their joints. docs/footage.md says how these two corrections were set.
 _RELIEF_GAIN, _SPAN = 2.5, 0.9
-
-
-class Crop(NamedTuple):
-    """A square virtual camera. `reach` is the tangent of half its field of view."""
-
-    R_camera_crop: Float[ndarray, "3 3"]
-    reach: float
-
-    def matrix(self, size: int) -> Float[ndarray, "3 3"]:
-        """From the crop's (x, y, 1), with (0, 0) at its corner, to a ray in the camera."""
-        step = 2 * self.reach / size
-        return self.R_camera_crop @ np.array([[step, 0, -self.reach], [0, step, -self.reach], [0, 0, 1]])
-
-    def rays(self, points: Float[ndarray, "n 2"], size: int) -> Float[ndarray, "n 3"]:
-        return np.column_stack([points, np.ones(len(points))]) @ self.matrix(size).T
-
-    def pixels(self, picture: Picture, K: Intrinsics, size: int) -> Float[ndarray, "1 size size 3"]:
-        H = K @ self.matrix(size) @ np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpPerspective(picture, H, (size, size), flags=flags)[None] * np.float32(1 / 255)
+_WELL_LIT = 0.45
 
 
 class MediaPipeDetector:
@@ -89,15 +66,15 @@ class MediaPipeDetector:
     def follow(self, picture: Picture, K: Intrinsics, expected: Float[ndarray, "21 3"]) -> Detection | None:
         rays = unit(expected)
         knuckles = (rays[5] + 2 * rays[MIDDLE_KNUCKLE] + rays[13]) / 4
-        R = _facing(rays[_FRAMING].mean(0), knuckles - rays[WRIST])
+        R = facing(rays[_FRAMING].mean(0), knuckles - rays[WRIST])
         flat = (rays[_FRAMING] @ R)[:, :2] / (rays[_FRAMING] @ R)[:, 2:]
         extent, centre = np.ptp(flat, axis=0), (flat.min(0) + flat.max(0)) / 2
         middle = R @ [centre[0], centre[1] - 0.1 * extent[1], 1]
-        return self._measure(picture, K, Crop(_facing(middle, -R[:, 1]), extent.max()))
+        return self._measure(picture, K, Crop(facing(middle, -R[:, 1]), extent.max()))
 
     def _find_palms(self, picture: Picture, K: Intrinsics, view: Crop) -> Iterator[tuple[Crop, ndarray]]:
         """For each of the likeliest palms, the crop that should hold its hand, and rays to its key points."""
-        boxes, logits = self._palms(view.pixels(picture, K, _PALM_SIZE))
+        boxes, logits = self._palms(_exposed(view.pixels(picture, K, _PALM_SIZE)))
         boxes, scores = boxes.reshape(-1, 9, 2), expit(logits.ravel())
         centres = boxes[:, 0] + _ANCHORS
         for _ in range(3):
@@ -112,13 +89,13 @@ class MediaPipeDetector:
             up *= side / 2 / (np.linalg.norm(up) + 1e-6)
             rays = view.rays(np.stack([points[0] + up, points[0] - up]), _PALM_SIZE)
             top, bottom = unit(rays)
-            crop = Crop(_facing(top, top - bottom), 1.3 * float(np.linalg.norm(top - bottom)))
+            crop = Crop(facing(top, top - bottom), 1.3 * float(np.linalg.norm(top - bottom)))
             yield crop, view.rays(points[2:], _PALM_SIZE)
 
     def _measure(self, picture: Picture, K: Intrinsics, crop: Crop) -> Detection | None:
-        if not 1e-3 < crop.reach < 2 or crop.R_camera_crop[2, 2] < 0.1:
+        if not crop.is_possible:
             return None
-        image, presence, handedness, _ = self._landmarks(crop.pixels(picture, K, _HAND_SIZE))
+        image, presence, handedness, _ = self._landmarks(_exposed(crop.pixels(picture, K, _HAND_SIZE)))
         if presence.item() < KEPT_HAND_SCORE:
             return None
         image = image.reshape(21, 3).astype(float)
@@ -141,8 +118,13 @@ class _Network:
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
 
-def _facing(direction: ndarray, up: ndarray) -> Float[ndarray, "3 3"]:
-    return look_at(np.zeros(3), direction, up)[:3, :3]
+def _exposed(crop: Picture) -> Float[ndarray, "1 size size 3"]:
+    """From 0 to 1, and brightened if its middle is dark: the networks miss hands in shadow."""
+    quarter = len(crop) // 4
+    middle = crop[quarter:-quarter:4, quarter:-quarter:4].max(-1)
+    level = middle[middle > 0].mean() / 255 if middle.any() else 1
+    gamma = max(np.log(_WELL_LIT) / np.log(min(level, _WELL_LIT)), 0.4)
+    return cv2.LUT(crop, (np.linspace(0, 1, 256) ** gamma).astype(np.float32))[None]
 
 
 def _search_views(K: Intrinsics, size: tuple[int, ...]) -> list[Crop]:
@@ -153,7 +135,7 @@ def _search_views(K: Intrinsics, size: tuple[int, ...]) -> list[Crop]:
             K, np.array([[x * width, y * height], [x * width + share * max(size) / 2, y * height]])
         )
         reach = np.linalg.norm(edge - centre) / np.linalg.norm(centre) ** 1.5
-        views.append(Crop(_facing(centre, np.array([0, -1.0, 0])), float(reach)))
+        views.append(Crop(facing(centre), float(reach)))
     return views
 
 
