@@ -110,12 +110,12 @@ def sample(velocity: Velocity, noise: Tensor, steps: int, shift: float = 1.0, or
     recent: list[Tensor] = []
     for step in range(steps):
         recent = [velocity(x, ones * times[step], d), *recent][:order]
-        for weight, v in zip(_quadrature(times[step::-1][:order], times[step + 1]), recent, strict=True):
+        for weight, v in zip(quadrature(times[step::-1][:order], times[step + 1]), recent, strict=True):
             x = x + weight * v
     return x
 
 
-def _quadrature(times: list[float], end: float) -> list[float]:
+def quadrature(times: list[float], end: float) -> list[float]:
     """Weights that integrate, from `times[0]` to `end`, the polynomial through values at `times`."""
     length, powers = end - times[0], np.arange(len(times))
     nodes = (np.array(times) - times[0]) / length

@@ -118,6 +118,7 @@ class Weights:
         dtype = self._dtype or (torch.float32 if not large else torch.bfloat16 if cuda else None)
         offload = self._offload
         if offload is None:
+            torch.cuda.empty_cache()  # What the other stage's network held would count as taken.
             needed = sum(p.numel() for p in network.parameters()) * (dtype or torch.float32).itemsize
             offload = cuda and large and needed + _WORKING_MEMORY > torch.cuda.mem_get_info(self.device)[0]
         tensors = {}
