@@ -115,15 +115,20 @@ class Loop:
             closing(drawn_ahead(draw, steps, accelerator.device.type == "cpu")) as drawn,
         ):
             line = bar.add_task(stage.name, total=stage.steps, completed=position.step, visible=main)
+            # Workers deliver in bursts, so one step's wait says little.
+            seconds: list[tuple[float, float]] = []
             for step in steps:
                 asked, batches, got = time.monotonic(), next(drawn), time.monotonic()
                 position = position._replace(step=step)
                 learner.train()
                 losses = self._descend(model, optimiser, stage, position, dict(zip(groups, batches, strict=True)))
                 bar.update(line, completed=step, description=f"{stage.name}  loss {losses['loss']:.3f}")
+                seconds.append((got - asked, time.monotonic() - asked))
                 if step % 10 == 0 or step == stage.steps:
                     _record(log, "train", losses, step)
-                    _record(log, "seconds", {"waiting for data": got - asked, "step": time.monotonic() - asked}, step)
+                    waiting, whole = np.mean(seconds, 0)
+                    _record(log, "seconds", {"waiting for data": waiting, "step": whole}, step)
+                    seconds.clear()
                 if validating := step % self.recipe.validate_every == 0 or step == stage.steps:
                     position = position._replace(best=self._validate(model, stage, position, log))
                 if validating or self._mean({"due": torch.tensor(float(time.monotonic() > self._next_save))})["due"]:

@@ -62,7 +62,7 @@ def distributed(
 
     The main process gives the `weights` and the others an empty dict; or all give None, and restore them afterwards.
     """
-    sharded = units and accelerator.num_processes > 1 and os.environ.get(_FSDP, "").lower() == "true"
+    sharded = units and torch.distributed.is_initialized() and os.environ.get(_FSDP, "").lower() == "true"
     if sharded:
         _shard(model, units, accelerator)
     elif uses_deepspeed(accelerator) and accelerator.mixed_precision == "bf16":

@@ -84,7 +84,8 @@ def train(
         note("too few recordings to hold one out; validating on the training data")
 
     claim = claim_run(folder, recipe, datasets, held_out, start, resume)
-    with claim if accelerator.is_main_process else nullcontext(), torch.random.fork_rng(devices=[]):
+    gpus = [accelerator.device] if accelerator.device.type == "cuda" else []
+    with claim if accelerator.is_main_process else nullcontext(), torch.random.fork_rng(devices=gpus):
         accelerator.wait_for_everyone()
         task.prepare(training, checks or training)
         inherited = Provenance.of(read_facts(start)) if start else None
