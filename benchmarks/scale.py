@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from speed import random_clips
 
 import handcast
 from handcast.hands.template import template
@@ -55,7 +56,6 @@ def paper_recipes():
     from handcast.models.handworld.network import HandWorldNetwork
     from handcast.models.motion.network import MotionNetwork
     from handcast.models.motion_base.config import DataSpec
-    from handcast.models.world_base.clips import Clips
 
     def count(*modules):
         return sum(p.numel() for module in modules for p in module.parameters()) / 1e9
@@ -81,8 +81,7 @@ def paper_recipes():
             f"{plain / 8:.1f} and {plain / 16:.1f}, "
             f"ZeRO-2 {2 * whole + 14 * trained / 8:.1f} and {2 * whole + 14 * trained / 16:.1f}"
         )
-    latents, saved = torch.empty(1, 48, 13, 30, 52, device="meta"), {}
-    actions = torch.empty(1, 49, 138, device="meta")
+    clips, saved = random_clips(world.config, world.config.forecasting, world.config.text_length, "meta"), {}
     world = world.to(torch.bfloat16)
     world.recompute = True
 
@@ -92,8 +91,7 @@ def paper_recipes():
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        given = world.conditions(Clips(world.config.forecasting, latents, latents, actions, torch.ones(1, 512, 4096)))
-        world(given, latents, actions, torch.empty(1, device="meta"))
+        world(world.conditions(clips), clips.rgb, clips.actions, torch.empty(1, device="meta"))
     print(
         f"world-paper keeps {sum(t.nbytes for t in saved.values()) / 1e9:.1f} GB of activations a clip, between blocks"
     )

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,8 @@ def compare(name, ours, baseline, rounds, warm_baseline=True):
     print(f"{name}: {own:.1f} ms against {other:.1f} ms, {other / own:.1f} times as fast")
 
 
-def motion(arguments, folder):
+def random_paper_model(folder):
+    """The checkpoint of a motion model of the paper's size."""
     from handcast.models.checkpoint import Checkpoint
     from handcast.models.motion.network import MotionNetwork
     from handcast.models.motion_base.config import DataSpec
@@ -55,15 +57,24 @@ def motion(arguments, folder):
     for weight in network.flow.blocks.parameters():
         torch.nn.init.normal_(weight, std=0.02)
     Checkpoint(network.state_dict(), network.facts()).write(folder / "paper.safetensors")
-    del network
-    model, yardstick = handcast.load(folder / "paper.safetensors", "cpu"), runpy.run_path(arguments.yardstick)
-    other, episodes = yardstick["Yardstick"]().eval(), [replace(e[:13], video=None) for e in arguments.data[:32]]
-    for batch, given in ((1, episodes[0]), (32, episodes)):
-        features = torch.randn(batch, yardstick["FEATURES"])
-        baseline = torch.inference_mode()(lambda features=features: other(features))
-        compare(
-            f"motion-paper, batch {batch}", lambda given=given: model.predict(given), baseline, 30 if batch == 1 else 7
-        )
+    return folder / "paper.safetensors"
+
+
+def beside_yardstick(name, model, episodes, yardstick):
+    """Forecasts for one episode and for 32. Both sides' results end on the CPU."""
+    yardstick = runpy.run_path(yardstick)
+    other = yardstick["Yardstick"]().eval().to(model.device)
+    for batch, given in ((1, episodes[0]), (32, episodes[:32])):
+        ours = partial(model.predict, given)
+        features = torch.randn(batch, yardstick["FEATURES"], device=model.device)
+        baseline = torch.inference_mode()(lambda features=features: [x.cpu() for x in other(features)])
+        print(f"{name}, batch {batch}: the first call takes {seconds(ours):.2f} s")
+        compare(f"{name}, batch {batch}", ours, baseline, 30 if batch == 1 else 7)
+
+
+def motion(arguments, folder):
+    episodes = [replace(episode[:13], video=None) for episode in arguments.data[:32]]
+    beside_yardstick("motion-paper", handcast.load(random_paper_model(folder), "cpu"), episodes, arguments.yardstick)
 
 
 def world(arguments, folder):
@@ -80,6 +91,18 @@ def world(arguments, folder):
     compare("actions alone", lambda: model.predict(episode[:13]), as_released(1), 1, False)
 
 
+def random_clips(config, mask, words, device):
+    """One clip for HandWorld. A text that fills all its rows is treated as the release does any."""
+    from handcast.models.world_base.clips import Clips
+    from handcast.models.world_base.config import ACTION, latent_frames
+
+    latents = torch.randn(1, config.latent_channels, latent_frames(config.frames), *config.latent_size, device=device)
+    text = torch.randn(1, config.text_length, config.text_width) * (torch.arange(config.text_length) < words)[:, None]
+    # The network counts the text's rows, and a tensor on the meta device has no values to count.
+    text = text if latents.is_meta else text.to(device)
+    return Clips(mask, latents, latents, torch.randn(1, config.frames, ACTION, device=device), text)
+
+
 def released(arguments, folder):
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -90,17 +113,14 @@ def released(arguments, folder):
 
     config = HandWorldConfig()
     network = HandWorldNetwork.empty(config).to("meta").requires_grad_(False)
-    latents, actions = torch.empty(1, 48, 13, 30, 52, device="meta"), torch.empty(1, 49, 138, device="meta")
 
     def flops(mask, words):
-        """Of preparing a clip, and of one pass. A text that fills all its rows is treated as the release does any."""
-        text = (
-            torch.ones(1, config.text_length, config.text_width) * (torch.arange(config.text_length) < words)[:, None]
-        )
+        """Of preparing a clip, and of one pass."""
+        clips = random_clips(config, mask, words, "meta")
         with FlopCounterMode(display=False) as once:
-            given = network.conditions(Clips(mask, latents, latents, actions, text))
+            given = network.conditions(clips)
         with FlopCounterMode(display=False) as each:
-            network(given, latents, actions, torch.empty(1, device="meta"))
+            network(given, clips.rgb, clips.actions, torch.empty(1, device="meta"))
         return once.get_total_flops(), each.get_total_flops()
 
     for name, mask, passes in (("stage2", config.filming, 2), ("stage3", config.forecasting, 1)):
@@ -140,9 +160,19 @@ def live(arguments, folder):
     print(f"live from joints: {1000 * np.median([seconds(lambda r=r: headset.push_joints(*r)) for r in rows]):.1f} ms")
 
 
-def batches(arguments, folder):
+def waiting(run, stage, after=0):
+    """How long a stage's steps took, and waited for their data, after so many."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+    log = EventAccumulator(str(run / "logs" / stage)).Reload()
+    waits, steps = (
+        np.mean([event.value for event in log.Scalars(f"seconds/{name}") if event.step > after])
+        for name in ("waiting for data", "step")
+    )
+    return f"waits {waits / steps:.1%} of a step of {1000 * steps:.0f} ms"
+
+
+def batches(arguments, folder):
     data = handcast.Dataset.write(folder / "data", arguments.data[:22])
     for name in ("motion-small", "world-small"):
         recipe = replace(RECIPES[name], validation_examples=16)
@@ -150,11 +180,7 @@ def batches(arguments, folder):
             recipe = replace(recipe, sampling=replace(recipe.sampling, vlm_clips=2))
         handcast.train(recipe, data, folder / name, steps=40)
         for stage in recipe.stages:
-            log = EventAccumulator(str(folder / name / "logs" / stage.name)).Reload()
-            waits, steps = (
-                np.mean([e.value for e in log.Scalars(f"seconds/{n}")]) for n in ("waiting for data", "step")
-            )
-            print(f"{name}, {stage.name}: waits {waits / steps:.1%} of a step of {1000 * steps:.0f} ms")
+            print(f"{name}, {stage.name}: {waiting(folder / name, stage.name, after=10)}")
 
 
 def cold(arguments, folder):
@@ -197,6 +223,18 @@ def peak_memory(who=resource.RUSAGE_SELF):
     return resource.getrusage(who).ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def run_rows(rows, arguments):
+    """Several get a process each, so that one's failure leaves the others to run."""
+    if len(arguments.rows) != 1:
+        command = [sys.executable, *(word for word in sys.argv if word not in arguments.rows)]
+        failed = [row for row in arguments.rows or rows if subprocess.run([*command, row]).returncode]
+        sys.exit(f"these rows failed: {', '.join(failed)}" if failed else 0)
+    with tempfile.TemporaryDirectory() as folder:
+        rows[arguments.rows[0]](arguments, Path(folder))
+    who = resource.RUSAGE_CHILDREN if arguments.rows == ["cold"] else resource.RUSAGE_SELF
+    print(f"  peak memory {peak_memory(who)} MB")
+
+
 ROWS = {row.__name__: row for row in (motion, world, released, live, batches, cold, accuracy)}
 
 if __name__ == "__main__":
@@ -207,13 +245,4 @@ if __name__ == "__main__":
     parser.add_argument("--fov", type=float, required=True)
     parser.add_argument("--data", type=handcast.Dataset, required=True, help="32 simulated episodes or more")
     parser.add_argument("--vectors", type=Path, help="a folder of tiny released weights, with cases.safetensors")
-    arguments = parser.parse_args()
-    if len(arguments.rows) == 1:
-        who = resource.RUSAGE_CHILDREN if arguments.rows == ["cold"] else resource.RUSAGE_SELF
-        with tempfile.TemporaryDirectory() as folder:
-            ROWS[arguments.rows[0]](arguments, Path(folder))
-        print(f"  peak memory {peak_memory(who)} MB")
-    else:
-        options = [word for word in sys.argv[1:] if word not in arguments.rows]
-        for row in arguments.rows or ROWS:
-            subprocess.run([sys.executable, __file__, row, *options], check=True)
+    run_rows(ROWS, parser.parse_args())

@@ -27,6 +27,9 @@ _TOWER = Tower(24, 2, 32)
 TINY_HANDWORLD = HandWorldConfig(
     size=(32, 64), latent_size=(2, 4), frames=17, layers=2, hint_layers=(0,), video=_TOWER, action=_TOWER, text_width=20
 )
+_LAYER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+TINY_VISION = _LAYER | {"image_size": 64, "patch_size": 16}
+TINY_TEXT = _LAYER | {"vocab_size": 16, "max_position_embeddings": 16}
 
 
 def unavailable(why):
@@ -131,6 +134,36 @@ def word_tokenizer(special=(), end=None, **options):
     if end:
         core.post_processor = processors.TemplateProcessing(f"$A {end}", special_tokens=[(end, words.index(end))])
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", unk_token="[UNK]", **options)
+
+
+def tiny_owl(kind):
+    import transformers as hf
+
+    config = getattr(hf, f"{kind}Config")(text_config=TINY_TEXT, vision_config=TINY_VISION, projection_dim=32)
+    model = getattr(hf, f"{kind}ForObjectDetection")(config)
+    torch.nn.init.zeros_(model.box_head.dense2.weight)  # Each box is its patch.
+    return model
+
+
+def tiny_siglip():
+    import transformers as hf
+
+    return hf.SiglipModel(hf.SiglipConfig(text_config=TINY_TEXT, vision_config=TINY_VISION))
+
+
+def saved_encoder(model, folder):
+    import transformers as hf
+
+    model.save_pretrained(folder)
+    word_tokenizer(end="[END]").save_pretrained(folder)
+    hf.ViTImageProcessorPil().save_pretrained(folder)
+    return str(folder)
+
+
+def logged_losses(run, stage):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return [event.value for event in EventAccumulator(str(run / "logs" / stage)).Reload().Scalars("train/loss")]
 
 
 def write_holoassist(folder, name="R1-Cam", frames=60, video_fps=None, extra_columns=0, newline="\n"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from factories import unavailable, word_tokenizer
+from factories import TINY_TEXT, saved_encoder, tiny_owl, tiny_siglip, unavailable
 
 import handcast
 from handcast.downloads.hub import encoder_folder
@@ -14,39 +14,25 @@ from handcast.grounding.detector import PROPOSER, VERIFIER, OpenVocabularyDetect
 from handcast.media.footage import open_footage
 from handcast.tracking.tracker import track_footage
 
-TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-VISION, TEXT = TOWER | {"image_size": 64, "patch_size": 16}, TOWER | {"vocab_size": 16, "max_position_embeddings": 16}
-
-
-def owl(kind):
-    config = getattr(hf, f"{kind}Config")(text_config=TEXT, vision_config=VISION, projection_dim=32)
-    model = getattr(hf, f"{kind}ForObjectDetection")(config)
-    torch.nn.init.zeros_(model.box_head.dense2.weight)  # Each box is its patch.
-    return model
-
 
 def dino():
     backbone = hf.SwinConfig(embed_dim=8, depths=[1, 1, 1], num_heads=[1, 1, 1], out_indices=[2, 3])
     sizes = {"d_model": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "encoder_layers": 1, "decoder_layers": 2}
-    text = hf.BertConfig(**TEXT)
+    text = hf.BertConfig(**TINY_TEXT)
     config = hf.GroundingDinoConfig(
         backbone_config=backbone, text_config=text, num_queries=8, num_feature_levels=2, **sizes
     )
     return hf.GroundingDinoForObjectDetection(config)
 
 
-def saved(model, folder):
-    model.save_pretrained(folder)
-    word_tokenizer(end="[END]").save_pretrained(folder)
-    hf.ViTImageProcessorPil().save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.mark.parametrize("make", [lambda: owl("OwlViT"), lambda: owl("Owlv2"), dino], ids=["owl", "owlv2", "dino"])
+@pytest.mark.parametrize(
+    "make", [lambda: tiny_owl("OwlViT"), lambda: tiny_owl("Owlv2"), dino], ids=["owl", "owlv2", "dino"]
+)
 def test_any_detector_of_transformers_gives_boxes_in_the_picture(make, tmp_path):
     torch.manual_seed(0)
-    verifier = saved(hf.SiglipModel(hf.SiglipConfig(text_config=TEXT, vision_config=VISION)), tmp_path / "verifier")
-    detector, rng = OpenVocabularyDetector(saved(make(), tmp_path / "proposer"), verifier), np.random.default_rng(0)
+    verifier = saved_encoder(tiny_siglip(), tmp_path / "verifier")
+    detector = OpenVocabularyDetector(saved_encoder(make(), tmp_path / "proposer"), verifier)
+    rng = np.random.default_rng(0)
     for size in ((90, 400), (400, 200), (40, 40)):
         picture = rng.integers(0, 255, (*size, 3), np.uint8)
         boxes, scores = map(np.array, zip(*detector(picture, "red mug"), strict=True))

@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
-from factories import TINY_HANDWORLD
+from factories import TINY_HANDWORLD, logged_losses
 from hypothesis import given, strategies
 from safetensors.torch import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
 import handcast
@@ -101,10 +100,6 @@ def paper(wan):
     return replace(recipe, model=model, start_from=str(wan), stages=stages, validation_examples=1)
 
 
-def losses(run, stage):
-    return [event.value for event in EventAccumulator(str(run / "logs" / stage)).Reload().Scalars("train/loss")]
-
-
 @pytest.fixture(scope="module")
 def two_ranks(dataset, wan, tmp_path_factory):
     if sys.platform != "linux":
@@ -162,7 +157,7 @@ def test_two_processes_have_the_loss_of_one(two_ranks, dataset, tmp_path, name, 
     """One process updates the codebook after each group of rows, and two after both, so that loss is only close."""
     handcast.train(recipe, dataset, tmp_path / name)
     for stage in recipe.stages:
-        one, two = (losses(folder / name, stage.name) for folder in (tmp_path, two_ranks))
+        one, two = (logged_losses(folder / name, stage.name) for folder in (tmp_path, two_ranks))
         assert two[-1] == pytest.approx(one[-1], rel=tolerance)
 
 
@@ -179,7 +174,7 @@ def test_a_sharded_run_resumes_on_another_number_of_processes(two_ranks, dataset
 def test_the_paper_recipe_trains_sharded_in_bfloat16(two_ranks, dataset, wan, tmp_path):
     handcast.train(paper(wan), dataset, tmp_path / "exact")
     for stage in ("video", "action", "joint"):
-        short, exact = losses(two_ranks / "bfloat16", stage), losses(tmp_path / "exact", stage)
+        short, exact = logged_losses(two_ranks / "bfloat16", stage), logged_losses(tmp_path / "exact", stage)
         assert short == pytest.approx(exact, rel=0.02) and short != pytest.approx(exact, rel=1e-6)
     assert {x.dtype for x in load_file(two_ranks / "bfloat16" / "model.safetensors").values()} == {torch.float32}
 
