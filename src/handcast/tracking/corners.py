@@ -15,7 +15,7 @@ from handcast.tracking.detector import Detection
 Pixels = Float[ndarray, "n 2"]
 # Pixels: the least between two corners, and the side of the patch that is followed.
 _APART, _PATCH = 14, 19
-# The least texture that is followed, a hundredth of OpenCV's default. Otherwise, on a bare table, only the arms are left.
+# The least texture that is followed, a hundredth of OpenCV's default, with which a bare table leaves only arms.
 _FAINTEST = 1e-6
 # The correlation under which a patch is not the same one, being hidden or only noise; and the offsets that sample it.
 _ALIKE = 0.5
