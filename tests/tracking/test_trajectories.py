@@ -55,7 +55,8 @@ def test_times_since_1970_may_be_in_any_unit(tmp_path, unit):
     [
         (HEADER, "fewer than two poses"),
         ("1 0 0 0 0 1 0 0 0 0 1 0\n", "line 1 has 12 numbers"),
-        (ROWS + "0.3 1 2 x 0 0 0 1", "line 4 is not all numbers"),
+        (ROWS + "0.3 1 2 x 0 0 0 1", "line 4 holds 'x'"),
+        ("n/a 1 2 3 0 0 0 1\n" + ROWS, "line 1 holds 'n/a'"),
         (ROWS + "0.3 0 0 0 1 1.5 2 3", "line 4 does not end in a unit quaternion"),
         ("# time x y z qw qx qy qz\n" + ROWS, "reorder them"),
         ("0 0 0 0 0 0 0 1\n1 0 0 0 0 0 0 1\n", "not frame numbers"),

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -17,6 +18,7 @@ from handcast.geometry import rigid
 from handcast.tables import read_text
 
 _COLUMNS = "timestamp tx ty tz qx qy qz qw"
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)")
 _SUFFIXES = ".txt", ".tum", ".csv", ".tsv"
 # Seconds: rows further apart than the first have a gap between them, and a file's usual step may be up to the second.
 _GAP, _SLOWEST = 0.25, 0.6
@@ -95,21 +97,20 @@ def _rows(text: str) -> Float[ndarray, "rows 9"]:
             if len(named) == 4 and "".join(name[-1] for name in named) != "xyzw":
                 raise HandcastError(f"line {line} names the columns {' '.join(named)}; reorder them as {_COLUMNS}")
             continue
-        try:
-            numbers = [float(cell.replace(",", ".").replace("−", "-")) for cell in cells]
-        except ValueError as error:
-            if not rows and not re.match(r"[-+.\d]+$", cells[0]):
-                continue
-            raise HandcastError(f"line {line} is not all numbers ({whole.strip()[:40]}); give {_COLUMNS}") from error
-        if len(numbers) not in (0, 8):
-            raise HandcastError(f"line {line} has {len(numbers)} numbers; give the 8 of the TUM format, {_COLUMNS}")
-        rows += [[line, *numbers]] * bool(numbers)
+        words = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+        if not cells or (not rows and 2 * len(words) >= len(cells)):
+            continue
+        if words:
+            raise HandcastError(f"line {line} holds {words[0][:30]!r}; give plain numbers, as {_COLUMNS}")
+        if len(cells) != 8:
+            raise HandcastError(f"line {line} has {len(cells)} numbers; give the 8 of the TUM format, {_COLUMNS}")
+        rows.append([line, *(float(cell.replace(",", ".")) for cell in cells)])
     return np.array(rows).reshape(-1, 9)
 
 
 def _cells(line: str) -> list[str]:
     """Where commas do not part the cells, they are a decimal mark."""
-    line = line.partition("#")[0].replace('"', "").lower()
+    line = normalize("NFKC", line).partition("#")[0].replace('"', "").replace("−", "-").lower()
     cells = re.findall(r"[^\s;|]+", line)
     has_decimal_commas = len(cells) == 8 and not any(cell.endswith(",") for cell in cells)
     return cells if has_decimal_commas else re.findall(r"[^\s;|,]+", line)
