@@ -9,12 +9,13 @@ from factories import frame_number, moving_hands, numbered_frames, random_transf
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from handcast.geometry import intrinsics_from_fov, invert, look_at, transform_points
+from handcast.geometry import intrinsics_from_fov, invert, look_at, rigid, transform_points
 from handcast.hands.skeleton import hand_length
 from handcast.media.footage import Footage
 from handcast.media.raster import Light, Mesh, render
 from handcast.media.video import ArrayVideo
 from handcast.tracking.association import separation
+from handcast.tracking.camera import CameraTracker
 from handcast.tracking.causal import LiveTracker
 from handcast.tracking.detector import Detection
 from handcast.tracking.tracker import track_footage
@@ -137,6 +138,15 @@ def test_a_path_has_no_scale_without_hands_and_a_tripod_needs_none():
     still = tracked(dim.astype(np.uint8), detector=Blind())
     assert still.camera_translation_known and not still.camera_lost.any()
     assert (still.T_world_camera == np.eye(4)).all() and (still.causal_T_world_camera == np.eye(4)).all()
+
+
+def test_a_camera_that_only_turns_stays_where_it_is():
+    turns = Rotation.from_rotvec(np.linspace(0, 1, 20)[:, None] * [0.03, 0.1, 0.02]).as_matrix()
+    frames = np.stack([cv2.warpPerspective(film()[0], K @ R.T @ np.linalg.inv(K), SIZE[::-1]) for R in turns])
+    camera = CameraTracker(K, SIZE, LENGTH)
+    for picture in frames:
+        camera.step(picture, [])
+    assert_allclose(camera.path().smoothed, rigid(turns, np.zeros(3)), atol=0.003)
 
 
 def given(tmp_path, cameras, times):

@@ -27,7 +27,7 @@ _BY_CHANCE, _TRUSTED = 0.35, 0.7
 _ARM = 0.08
 _KEPT, _REMEMBERED = 48, 5.0
 # A video's up comes from a picture for each stretch of this many seconds, and from no more pictures than this.
-_STRETCH, _MOST_PICTURES = 3.0, 8
+_STRETCH, _MOST_PICTURES = 5.0, 8
 # Among an episode's labels, if its up is an estimate.
 _LABEL = "up"
 
@@ -112,6 +112,7 @@ def _agreement(ups: Float[ndarray, "ups 3"], normals: ndarray, lengths: ndarray)
     heading = np.radians(range(0, 90, 2), dtype=np.float32)[:, None, None]
     cos, sin = np.cos(heading), np.sin(heading)
     miss = np.minimum(np.abs(up), np.minimum(np.abs(cos * x + sin * y), np.abs(cos * y - sin * x)))
-    explained = np.exp(_log_bell(miss, 0, _MISS)) @ lengths.astype(np.float32)
+    # Far misses count for nothing either way, and numbers near underflow are slow.
+    explained = np.exp(_log_bell(np.minimum(miss, 8 * _MISS), 0, _MISS)) @ lengths.astype(np.float32)
     trust = np.interp(explained.max() / max(lengths.sum(), 1), [_BY_CHANCE, _TRUSTED], [0, 1]) ** 2
     return logsumexp(trust * _EVIDENCE * explained / 100, 0)

@@ -30,6 +30,8 @@ _NOISE, _AGREEMENT, _STILL, _KEY_REACH = 0.3, 2.0, 0.2, 12.0
 # In dim or bare pictures corners jitter by up to this many pixels, so a smaller miss is taken for motion only if a new
 # pose leaves less than this share of it.
 _JITTER, _EXPLAINED = 1.0, 0.8
+# Pixels within which a turn alone must explain the corners, for the camera not to have shifted.
+_ONLY_TURNED = 0.2
 # Standard deviations, in units of depth, which keep weak parallax from making up motion. A picture that hardly changes
 # has hardly shifted, so that of its shift is the first, and the second for each radian by which the corners moved.
 _LEAST_SHIFT, _SHIFT_BY_FLOW = 0.0005, 0.35
@@ -124,16 +126,27 @@ class Odometry:
         sightings = Sightings(key.rays, rays[None, :, :2], found[None])
         errors = misses(T[None], sightings, rho)[0]
         if (flow := np.median(errors[found])) > _STILL * self._pixel:
-            turn = _consensus(unit(directions(T, key.rays, rho)[found]), unit(rays[found]), tolerance)
-            start = (rigid(turn, np.zeros(3)) @ T)[None]
-            noises = [_NOISE * self._pixel * wider for wider in (4, 2, 1, 1)]
-            shift = Prior(start[:, :3, 3], (_LEAST_SHIFT + _SHIFT_BY_FLOW * flow) ** -2)
-            moved, _ = adjusted(start, sightings, rho, noises, shift)
+            moved = self._solved(sightings, rays, flow)
             left = misses(moved, sightings, rho)[0]
             if flow > _JITTER * self._pixel or np.median(left[found]) < _EXPLAINED * flow:
                 T, errors = moved[0], left
         agreeing = found & (errors < tolerance)
         return _View(self._number, T, rays[:, :2], agreeing) if agreeing.sum() >= _FEWEST else None
+
+    def _solved(self, sightings: Sightings, rays: ndarray, flow: float) -> Float[ndarray, "1 4 4"]:
+        """`T_camera_key` for a picture whose corners are on these rays, `flow` from where the last picture had them."""
+        T, rho, (found,) = self._T_camera_key, self._keys[-1].inverse_depths, sightings.seen
+        before, now = unit(directions(T, sightings.rays, rho)[found]), unit(rays[found])
+        turn = _consensus(before, now, _AGREEMENT * self._pixel)
+        start, noises = (rigid(turn, np.zeros(3)) @ T)[None], [_NOISE * self._pixel * wider for wider in (4, 2, 1, 1)]
+        # Until a turn alone no longer explains the corners, a shift could only be made of their noise.
+        if not T[:3, 3].any():
+            turned, _ = adjusted(start, sightings, rho, noises[1:3], Prior(start[:, :3, 3], 1e16))
+            turned[:, :3, 3] = 0
+            if np.median(misses(turned, sightings, rho)[0, found]) < _ONLY_TURNED * self._pixel:
+                return turned
+        shift = Prior(start[:, :3, 3], (_LEAST_SHIFT + _SHIFT_BY_FLOW * flow) ** -2)
+        return adjusted(start, sightings, rho, noises, shift)[0]
 
     def _renew_key(self, grey: ndarray, mask: ndarray, view: _View) -> float:
         """Make this picture the key, and adjust its depths and the earlier keys. Returns the rescaling."""
@@ -177,7 +190,8 @@ class Odometry:
             return
         numbers, T, places, seen = map(np.array, zip(*key.views, strict=True))
         sightings, noises = Sightings(key.rays, places, seen), [_NOISE * self._pixel] * 3
-        T, _ = adjusted(T, sightings, key.inverse_depths, noises, Prior(T[:, :3, 3], _VIEW_SHIFT**-2))
+        better, _ = adjusted(T, sightings, key.inverse_depths, noises, Prior(T[:, :3, 3], _VIEW_SHIFT**-2))
+        T = np.where(T[:, :3, 3].any(-1)[:, None, None], better, T)
         for number, step in zip(numbers, np.r_[np.eye(4)[None], T[:-1]] @ invert(T), strict=True):
             self._revise(number, step)
 
