@@ -49,9 +49,10 @@ def followed(
 ) -> tuple[Pixels, Bool[ndarray, " n"]]:
     """Where the corners went, and which of them were found on the background."""
     starts, guesses = corners.astype(np.float32), expected.astype(np.float32)
-    patch, flags = (_PATCH, _PATCH), cv2.OPTFLOW_USE_INITIAL_FLOW
+    # A good guess needs fewer levels and steps than OpenCV's defaults.
+    patch, enough = (_PATCH, _PATCH), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03)
     moved, found, _ = cv2.calcOpticalFlowPyrLK(
-        before, after, starts, guesses, winSize=patch, flags=flags, minEigThreshold=_FAINTEST
+        before, after, starts, guesses, None, None, patch, 2, enough, cv2.OPTFLOW_USE_INITIAL_FLOW, _FAINTEST
     )
     usable = found.ravel().astype(bool) & ((moved >= 2) & (moved < np.array(mask.shape[::-1]) - 3)).all(-1)
     x, y = moved[usable].round().astype(int).T
