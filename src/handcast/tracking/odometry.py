@@ -191,7 +191,7 @@ class Odometry:
         numbers, T, places, seen = map(np.array, zip(*key.views, strict=True))
         sightings, noises = Sightings(key.rays, places, seen), [_NOISE * self._pixel] * 3
         better, _ = adjusted(T, sightings, key.inverse_depths, noises, Prior(T[:, :3, 3], _VIEW_SHIFT**-2))
-        T = np.where(T[:, :3, 3].any(-1)[:, None, None], better, T)
+        T = np.where(T[:, :3, 3:].any(1, keepdims=True), better, T)  # One that only turned needs no depths.
         for number, step in zip(numbers, np.r_[np.eye(4)[None], T[:-1]] @ invert(T), strict=True):
             self._revise(number, step)
 
