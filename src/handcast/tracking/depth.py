@@ -20,13 +20,13 @@ _LENGTHS = np.linalg.norm(_EDGES @ template().joints, axis=-1)
 _LENGTH_NOISE, _RELIEF_NOISE = 0.004 + 0.05 * _LENGTHS, 0.04
 
 
-def solve_depths(joints: Float[ndarray, "n 21 3"]) -> Float[ndarray, "n 21 3"]:
+def solve_depths(joints: Float[ndarray, "n 21 3"], steps: int = 8) -> Float[ndarray, "n 21 3"]:
     """Slide joints of any scale along their rays until they make a hand of average size, in metres."""
     distances = np.linalg.norm(joints, axis=-1, keepdims=True)
     scale = _LENGTHS.sum() / np.linalg.norm(_EDGES @ joints, axis=-1).sum(-1).clip(1e-9)
     rays, start = joints / distances, np.log(distances * scale[:, None, None])
     logs, centring = start.copy(), np.eye(JOINTS) - 1 / JOINTS
-    for _ in range(8):
+    for _ in range(steps):
         points = rays * np.exp(logs)
         edges = _EDGES @ points
         lengths = np.linalg.norm(edges, axis=-1, keepdims=True).clip(1e-9)

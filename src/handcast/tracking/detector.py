@@ -24,11 +24,13 @@ class Detection:
     right: float
     # The size at which the detector draws a hand, against that of its true joints.
     span: float = 1.0
+    # Whether `joints` are already those of a hand of average size, in metres.
+    in_metres: bool = False
 
     @cached_property
     def solved(self) -> Float[ndarray, "21 3"]:
         """The joints of a hand of average size, in metres."""
-        return solve_depths(self.joints[None])[0]
+        return self.joints if self.in_metres else solve_depths(self.joints[None])[0]
 
 
 class HandDetector(Protocol):

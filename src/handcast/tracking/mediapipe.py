@@ -57,20 +57,14 @@ class MediaPipeDetector:
                 if any(separation(palm, hand.joints) < 0.6 for hand in found):
                     continue
                 # A second look, framed by the first, is both more exact and a check.
-                hand = self._measure(picture, K, crop)
+                hand = self.measure(picture, K, crop)
                 hand = hand and self.follow(picture, K, hand.joints)
                 if hand and hand.score >= NEW_HAND_SCORE:
                     found.append(hand)
         return found[len(known) :]
 
     def follow(self, picture: Picture, K: Intrinsics, expected: Float[ndarray, "21 3"]) -> Detection | None:
-        rays = unit(expected)
-        knuckles = (rays[5] + 2 * rays[MIDDLE_KNUCKLE] + rays[13]) / 4
-        R = facing(rays[_FRAMING].mean(0), knuckles - rays[WRIST])
-        flat = (rays[_FRAMING] @ R)[:, :2] / (rays[_FRAMING] @ R)[:, 2:]
-        extent, centre = np.ptp(flat, axis=0), (flat.min(0) + flat.max(0)) / 2
-        middle = R @ [centre[0], centre[1] - 0.1 * extent[1], 1]
-        return self._measure(picture, K, Crop(facing(middle, -R[:, 1]), extent.max()))
+        return self.measure(picture, K, framing(expected))
 
     def _find_palms(self, picture: Picture, K: Intrinsics, view: Crop) -> Iterator[tuple[Crop, ndarray]]:
         """For each of the likeliest palms, the crop that should hold its hand, and rays to its key points."""
@@ -92,11 +86,11 @@ class MediaPipeDetector:
             crop = Crop(facing(top, top - bottom), 1.3 * float(np.linalg.norm(top - bottom)))
             yield crop, view.rays(points[2:], _PALM_SIZE)
 
-    def _measure(self, picture: Picture, K: Intrinsics, crop: Crop) -> Detection | None:
+    def measure(self, picture: Picture, K: Intrinsics, crop: Crop, least: float = KEPT_HAND_SCORE) -> Detection | None:
         if not crop.is_possible:
             return None
         image, presence, handedness, _ = self._landmarks(_exposed(crop.pixels(picture, K, _HAND_SIZE)))
-        if presence.item() < KEPT_HAND_SCORE:
+        if presence.item() < least:
             return None
         image = image.reshape(21, 3).astype(float)
         relief = _RELIEF_GAIN * (image[:, 2] - image[:, 2].mean()) * 2 * crop.reach / _HAND_SIZE
@@ -116,6 +110,17 @@ class _Network:
         self._interpreter.set_tensor(self._input, pixels)
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._outputs]
+
+
+def framing(joints: Float[ndarray, "21 3"]) -> Crop:
+    """The crop in which the landmark network expects this hand."""
+    rays = unit(joints)
+    knuckles = (rays[5] + 2 * rays[MIDDLE_KNUCKLE] + rays[13]) / 4
+    R = facing(rays[_FRAMING].mean(0), knuckles - rays[WRIST])
+    flat = (rays[_FRAMING] @ R)[:, :2] / (rays[_FRAMING] @ R)[:, 2:]
+    extent, centre = np.ptp(flat, axis=0), (flat.min(0) + flat.max(0)) / 2
+    middle = R @ [centre[0], centre[1] - 0.1 * extent[1], 1]
+    return Crop(facing(middle, -R[:, 1]), extent.max())
 
 
 def _exposed(crop: Picture) -> Float[ndarray, "1 size size 3"]:
