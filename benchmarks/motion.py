@@ -14,9 +14,8 @@ import handcast
 from handcast.evaluation import metrics
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.evaluation.tables import cell
-from handcast.hands.skeleton import LIMITS
 from handcast.hands.registry import hand_model
-from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS
+from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS, LIMITS
 from handcast.simulation.actions import ACTIONS
 from handcast.simulation.episodes import stage
 

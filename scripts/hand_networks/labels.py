@@ -1,4 +1,5 @@
-"""Label the `train` clips of HD-EPIC and HOT3D for train.py, from MediaPipe's sure tracks. It takes half an hour.
+"""Label the `train` clips of HD-EPIC and HOT3D for train.py, from MediaPipe's tracks, and train the lifter on
+the way. It takes about 35 minutes on two cores.
 
 python scripts/hand_networks/labels.py DATA work/
 """
@@ -14,7 +15,7 @@ from renders import finger_poses
 from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import logit
-from views import LABEL, LABELLED, ROUGH, UNKNOWN, blank_margins
+from views import LABEL, LABELLED, UNKNOWN, without_margins
 
 from handcast.media.video import VideoFile
 from handcast.parallel import in_parallel
@@ -39,8 +40,7 @@ def detections(cache: Path, video: Path) -> dict[str, np.ndarray]:
     if not path.exists():
         associator = Associator(MediaPipeDetector(), Crop(np.eye(3), 240 / focal).intrinsics(480))
         for number, picture in enumerate(VideoFile.open(video)[::stride].frames()):
-            blank_margins(video, picture := picture.copy())
-            associator.step(number, picture)
+            associator.step(number, without_margins(video, picture))
         rows = [
             {"track": index, "frame": frame * stride, "joints": hand.joints, "score": hand.score, "right": hand.right}
             for index, track in enumerate(associator.tracks)
@@ -52,7 +52,7 @@ def detections(cache: Path, video: Path) -> dict[str, np.ndarray]:
 
 
 def labelled(found: dict[str, np.ndarray], lifter: Lifter) -> np.ndarray:
-    """Both hands in every other frame of the video. An unsure track is most often a hand, but seldom in that pose."""
+    """Both hands in every other frame of the video. A track that is brief, unsure or of no clear side is left out."""
     labels, tracks = np.zeros(found["stride"] * (found["frames"] - 1) + 1, LABEL), []
     for number in np.unique(found["track"]):
         frames, landmarks, scores, rights = (
@@ -61,9 +61,8 @@ def labelled(found: dict[str, np.ndarray], lifter: Lifter) -> np.ndarray:
         arm = 2 * landmarks[:, 0] - landmarks[:, 9]
         votes = logit(rights.clip(0.05, 0.95)) + (arm[:, 0] / arm[:, 2] / 0.2).clip(-2.5, 2.5)
         if len(frames) >= 6 and np.median(scores) > 0.7 and abs(votes.mean()) > 1.2:
-            sure = (gaussian_filter1d(scores, 1) > 0.88) & (votes * votes.mean() > 0)
-            tracks.append((votes.sum(), frames, landmarks, np.select([sure, scores > 0.6], [LABELLED, ROUGH], UNKNOWN)))
-    for vote, frames, landmarks, known in sorted(tracks, key=lambda track: -abs(track[0])):
+            tracks.append((votes.sum(), frames, landmarks, scores > 0.6))
+    for vote, frames, landmarks, sure in sorted(tracks, key=lambda track: -abs(track[0])):
         side = int(vote > 0)
         hands, spans = in_metres(lifter.answer, np.full(len(frames), side), landmarks)
         hands += (spans[:, None, None] - 1) * hands.mean(1, keepdims=True)
@@ -72,9 +71,8 @@ def labelled(found: dict[str, np.ndarray], lifter: Lifter) -> np.ndarray:
         mean = distances.mean(1, keepdims=True)
         steady = gaussian_filter1d(mean, 1.5, axis=0, mode="nearest")
         hands *= (steady + gaussian_filter1d(distances - mean, 0.8, axis=0, mode="nearest")) / distances
-        known = np.where(np.abs(np.log(mean / steady)).ravel() < 0.15, known, known.clip(0, ROUGH))
-        free = (known > UNKNOWN) & (labels["known"][frames, side] == UNKNOWN) & (steady.ravel() < 0.85)
-        labels["joints"][frames[free], side], labels["known"][frames[free], side] = hands[free], known[free]
+        free = sure & (labels["known"][frames, side] == UNKNOWN) & (steady.ravel() < 0.85)
+        labels["joints"][frames[free], side], labels["known"][frames[free], side] = hands[free], LABELLED
     return labels[::2]
 
 

@@ -35,7 +35,7 @@ class Limb(NamedTuple):
 
 
 def finger_poses(data: Path, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Rotations of the 15 joints: from DexYCB and ManipNet `train`, and blends of set postures, some of them pinches."""
+    """Rotations of the 15 joints: from DexYCB and ManipNet `train`, and blends of postures, some of them pinches."""
     takes = np.load(data / "dexycb" / "train.npz")
     rights = np.repeat([side in ("right", 1) for side in takes["side"].tolist()], np.diff(takes["offsets"]))
     grasps = np.where(rights[:, None, None], takes["joints"], takes["joints"] @ _MIRROR)

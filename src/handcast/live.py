@@ -28,6 +28,7 @@ from handcast.models.motion.model import MotionModel
 from handcast.models.requests import last_observed
 from handcast.parallel import torch_threads
 from handcast.tracking.causal import LiveTracker
+from handcast.tracking.choice import detector_for
 from handcast.tracking.tracker import WORKING_SIDE, checked_hand_length
 
 if TYPE_CHECKING:
@@ -90,10 +91,8 @@ class Live:
         picture, (time, elapsed) = as_picture(picture), self._timed(time)
         K, size = self._camera_of(picture), fit_within(picture.shape[:2], WORKING_SIDE)
         if self._tracker is None:
-            from handcast.tracking.mediapipe import MediaPipeDetector
-
-            detector = self._detector or MediaPipeDetector(threads=2)
-            self._tracker = LiveTracker(detector, resize_intrinsics(K, picture.shape[:2], size), size, self._length)
+            detector, K = self._detector or detector_for(threads=2), resize_intrinsics(K, picture.shape[:2], size)
+            self._tracker = LiveTracker(detector, K, size, self._length, self._fps)
         (joints, valid), camera, known = self._tracker.step(resize(picture, size), elapsed * self._fps)
         now = Episode(joints[None], valid[None], camera[None], source="model-labelled", camera_translation_known=known)
         return self._forecast(now, picture, time)

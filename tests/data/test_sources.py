@@ -46,7 +46,7 @@ def track(cli, monkeypatch):
         return code, notes, list(tracked)
 
     monkeypatch.setattr(folders, "track_footage", hands)
-    monkeypatch.setattr(folders, "MediaPipeDetector", str)
+    monkeypatch.setattr(folders, "detector_for", lambda *_: None)
     return run
 
 

@@ -98,8 +98,8 @@ def made_up_hands(monkeypatch):
 
     for module in (folders, tracker):
         monkeypatch.setattr(module, "track_footage", hands)
-    for name in ("MediaPipeDetector", "network_files"):
-        monkeypatch.setattr(folders, name, str)
+    for name in ("detector_for", "network_files"):
+        monkeypatch.setattr(folders, name, lambda *_: None)
 
 
 @pytest.mark.parametrize("fisheye", [False, True])

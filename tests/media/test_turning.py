@@ -86,7 +86,7 @@ def test_a_folders_clips_keep_their_own_lenses_and_one_is_suggested(cli, tmp_pat
         focals.append(footage.intrinsics[0, 0])
         return Episode(moving_hands(0, len(footage.video)), video=footage.video)
 
-    for name, stand_in in (("track_footage", hands), ("MediaPipeDetector", str), ("network_files", str)):
+    for name, stand_in in (("track_footage", hands), ("detector_for", lambda *_: None), ("network_files", str)):
         monkeypatch.setattr(folders, name, stand_in)
     for name, turn in (("a", 60), ("b", 0)):
         write_video(tmp_path / f"clips/{name}.mp4", rendered(90, turn), 30)

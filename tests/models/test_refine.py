@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 import handcast
 from handcast.evaluation.metrics import jerk
-from handcast.hands.skeleton import LIMITS
 from handcast.hands.registry import hand_model
+from handcast.hands.skeleton import LIMITS
 from handcast.models.decoders import DECODERS
 from handcast.models.inputs.observation import Example
 from handcast.models.inputs.pointer import colour_histograms

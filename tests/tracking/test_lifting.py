@@ -67,7 +67,7 @@ def test_clean_detections_give_the_true_hands_and_say_where_they_came_from():
     episode = tracked(Oracle())
     assert episode.valid.all() and episode.causal_valid.all()
     assert mpjpe(episode.joints, TRUE, episode.valid) < 0.002
-    assert (episode.source, episode.camera_translation_known, episode.fps) == ("model-labelled", False, 30)
+    assert (episode.source, episode.camera_translation_known, episode.fps) == ("model-labelled", True, 30)
 
 
 def test_noise_outliers_and_flickering_sides_are_smoothed_away():
@@ -111,7 +111,7 @@ def test_changing_later_frames_leaves_the_causal_joints_unchanged(cut):
     other.joints[cut:] += 0.02
     other.right[cut:] = 1 - other.right[cut:]
     for changed in (tracked(other, np.concatenate([frames[:cut], STILL[cut:]])), tracked(other, frames[:cut])):
-        for name in ("causal_joints", "causal_valid", "T_world_camera"):
+        for name in ("causal_joints", "causal_valid", "causal_T_world_camera"):
             np.testing.assert_array_equal(getattr(changed, name)[:cut], getattr(whole, name)[:cut])
         assert not np.array_equal(changed.joints[:cut], whole.joints[:cut])
 
@@ -152,3 +152,33 @@ def test_confidence_falls_with_the_detectors_score_in_gaps_and_for_brief_tracks(
     sure, bridged, unsure, brief = episode.confidence[[2, 22, 58, 2], [0, 0, 0, 1]]
     assert sure > 0.8 and max(bridged, unsure, brief) < sure - 0.15
     assert ((episode.confidence > 0) == episode.valid).all()
+
+
+def test_slow_hands_are_looked_at_in_turn_and_fast_ones_in_every_picture():
+    class Counting(Oracle):
+        looks = 0
+
+        def follow(self, *arguments):
+            self.looks += 1
+            return super().follow(*arguments)
+
+    swing = 0.1 * np.abs(np.arange(60) % 10 - 5)[:, None, None, None] / 5 * [0, 1, 0]
+    slow, fast = Counting(), Counting(TRUE + swing)
+    assert tracked(slow).valid.all() and tracked(fast).valid.all()
+    assert slow.looks < 70 and fast.looks == 2 * 59
+
+
+def test_a_track_does_not_slip_to_the_other_hand():
+    """The left hand goes out of sight, just as the right one comes into sight in its place."""
+    hidden = [*((frame, 0) for frame in range(30, 60)), *((frame, 1) for frame in range(30))]
+    detector = Oracle(TRUE[:, :1].repeat(2, 1), hidden)
+    detector.right = detector.right.round()
+    episode = tracked(detector)
+    assert episode.valid.T.tolist() == [[True] * 30 + [False] * 30, [False] * 30 + [True] * 30]
+
+
+def test_a_hand_that_no_person_could_make_is_trusted_less():
+    bent = TRUE.copy()
+    bent[:, 1, 6:9] += 2 * (bent[:, 1, 5:6] - bent[:, 1, 6:9])
+    detector = Oracle(bent)
+    assert (np.diff(tracked(detector).confidence) < -0.05).all()

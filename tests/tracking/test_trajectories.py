@@ -93,7 +93,7 @@ def test_a_folder_is_tracked_again_only_where_its_poses_have_changed(cli, tmp_pa
         def search(self, *_):
             return []
 
-    monkeypatch.setattr(folders, "MediaPipeDetector", lambda _: Blind())
+    monkeypatch.setattr(folders, "detector_for", lambda *_: Blind())
     monkeypatch.setattr(folders, "network_files", lambda _: None)
     for shade, name in enumerate("ab"):
         write_video(tmp_path / f"clips/{name}.mp4", numbered_frames(4) + 50 * shade, 30)

@@ -19,6 +19,8 @@ from handcast.media.video import Box
 from handcast.progress import note
 from handcast.readers import files_of, read_all
 from handcast.readers.surfaces import read_surface
+from handcast.tracking.choice import Tracker, detector_for
+from handcast.tracking.tracker import track_footage
 
 # A long video is tracked from this many frames before the last observed one.
 _LEAD_IN = 300
@@ -38,6 +40,7 @@ def open_inputs(
     calibration: Path | None,
     crop: Box | None,
     hand_length: float | None,
+    tracker: Tracker,
     networks: Path | None,
     index: int = 0,
 ) -> tuple[Sequence[Episode], int, Framing]:
@@ -63,12 +66,9 @@ def open_inputs(
 
     if index:
         raise HandcastError("--index picks an episode of a data set, and this is a photo or a video; leave it out")
-    from handcast.tracking.mediapipe import MediaPipeDetector
-    from handcast.tracking.tracker import track_footage
-
     footage = open_footage(path, fov, crop=crop, calibration=read_calibration(calibration) if calibration else None)
     now = frame_at(at, len(footage.video), FPS)
-    start, detector = max(0, now - _LEAD_IN), MediaPipeDetector(networks)
+    start, detector = max(0, now - _LEAD_IN), detector_for(tracker, networks)
     with naming(path):
         episode = track_footage(footage.between(start, now + 1 + max(after, 0)), hand_length, detector)
     for remark in filter(None, (footage.caveat, *footage.remarks)):

@@ -20,8 +20,12 @@ HandLength = Annotated[
     float | None,
     arg(metavar="METRES", help="From the wrist to the middle fingertip. By default an average adult's, 0.181."),
 ]
+TrackerName = Annotated[
+    Literal["guided", "mediapipe"],
+    arg(help="guided adds our own networks, which are for non-commercial use, to MediaPipe's, and finds more hands."),
+]
 Networks = Annotated[
-    Path | None, arg(metavar="FOLDER", help="Where the two hand networks are. By default they are downloaded once.")
+    Path | None, arg(metavar="FOLDER", help="Where MediaPipe's two networks are. By default they are downloaded once.")
 ]
 Encoders = Annotated[
     str | None,

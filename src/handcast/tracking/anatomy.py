@@ -23,7 +23,9 @@ def shape_of(joints: Float[ndarray, "n 21 3"]) -> Shape:
     return np.concatenate([offsets[:, KNUCKLES] @ _palm_axes(offsets), phalanges], -1)
 
 
-def possible_hands(joints: Float[ndarray, "n 21 3"], shape: Shape, side: int, length: float) -> Float[ndarray, "n 21 3"]:
+def possible_hands(
+    joints: Float[ndarray, "n 21 3"], shape: Shape, side: int, length: float
+) -> Float[ndarray, "n 21 3"]:
     """With the same centre. `shape` may have any scale, such as a sum over frames."""
     middle = shape[(MIDDLE_KNUCKLE - 1) // 4]
     shape = shape * length / (np.linalg.norm(middle[:3]) + middle[3:].sum())
@@ -34,7 +36,9 @@ def possible_hands(joints: Float[ndarray, "n 21 3"], shape: Shape, side: int, le
     # Work back from each tip first, as the tips matter most (FABRIK; Aristidou and Lasenby, 2011).
     targets = local[:, 1:].reshape(-1, 5, 4, 3)[:, :, 1:].copy()
     for bone in (2, 1):
-        targets[:, :, bone - 1] = targets[:, :, bone] + lengths[:, bone, None] * _unit(targets[:, :, bone - 1] - targets[:, :, bone])
+        targets[:, :, bone - 1] = targets[:, :, bone] + lengths[:, bone, None] * _unit(
+            targets[:, :, bone - 1] - targets[:, :, bone]
+        )
     chain, frame = [np.broadcast_to(palm[1:], targets[:, :, 0].shape)], template().finger_axes
     for bone in range(3):
         frame = frame @ _limited_swing((_unit(targets[:, :, bone] - chain[-1])[..., None, :] @ frame)[..., 0, :], bone)

@@ -20,6 +20,8 @@ _MEMORY = 30
 _SAME_HAND = 0.25
 # A print or a small object can pass for a far hand, so past this many metres only a sure detection counts.
 _ARMS_REACH, _SURE = 0.85, 0.9
+# Pictures a second from which a slow hand is looked at only in every other one, and the widths a second that are slow.
+_OFTEN, _SLOW = 25, 2.4
 
 
 @dataclass(eq=False)
@@ -29,10 +31,19 @@ class HandTrack:
     # Those found later, by following the hand backward.
     hindsight: dict[int, Detection] = field(default_factory=dict)
     sightings: int = 0
+    # The sum of its detections' `right`, and its widths a picture between the last two.
+    rights: float = 0.0
+    speed: float = np.inf
 
     def add(self, frame: int, hand: Detection) -> None:
+        if self.live:
+            self.speed = separation(hand.joints, self.last.joints) / (frame - self.last_frame)
         self.live[frame] = hand
-        self.sightings += 1
+        self.sightings, self.rights = self.sightings + 1, self.rights + hand.right
+
+    def may_be(self, hand: Detection) -> bool:
+        """Where two hands meet, a track may slip from one to the other."""
+        return self.sightings < 4 or abs(self.rights / self.sightings - hand.right) < 0.85
 
     @property
     def last_frame(self) -> int:
@@ -56,16 +67,17 @@ def separation(a: Float[ndarray, "n 3"], b: Float[ndarray, "21 3"]) -> float:
 class Associator:
     """Takes pictures in order. It follows up to two hands, and searches only while one is missing.
 
-    If `live`, it never looks back, and keeps only the last detection of each open track.
+    `rate` is the pictures a second. If `live`, it never looks back, and keeps only each open track's last detection.
     """
 
-    def __init__(self, detector: HandDetector, K: Intrinsics, live: bool = False) -> None:
-        self._live = live
+    def __init__(self, detector: HandDetector, K: Intrinsics, rate: float = 0.0, live: bool = False) -> None:
+        self._live, self._slow = live, _SLOW / rate if rate >= _OFTEN else 0.0
         self.tracks: list[HandTrack] = []
         self._detector, self._K = detector, K
         self._open: list[HandTrack] = []
         self._recent: deque[tuple[int, Picture]] = deque(maxlen=0 if live else _MEMORY)
         self._turn = 0
+        self._rested: list[HandTrack] = []
 
     def step(self, frame: int, picture: Picture) -> list[Detection]:
         """The hands in this frame."""
@@ -75,13 +87,21 @@ class Associator:
             for track in self.tracks:
                 track.live = {track.last_frame: track.last}
         found: list[Detection] = []
+        rested, self._rested = self._rested, []
         # Tracks seen last and longest go first, and so win a hand that two of them claim.
         for track in sorted(self._open, key=lambda t: (-t.last_frame, -t.sightings)):
-            if len(found) < 2 and frame - track.last_frame <= _RETRIES:
-                hand = self._detector.follow(picture, self._K, track.last.joints)
-                if hand and _is_another_hand(hand, found):
-                    track.add(frame, hand)
-                    found.append(hand)
+            if len(found) == 2 or frame - track.last_frame > _RETRIES:
+                continue
+            # Two hands rest in turn, which keeps a live stream's pace even.
+            if track.last_frame == frame - 1 and track.speed < self._slow and track.sightings >= 4 and not self._rested:
+                self._rested.append(track)
+                found.append(track.last)
+                continue
+            hand = self._detector.follow(picture, self._K, track.last.joints)
+            if hand and track.may_be(hand) and _is_another_hand(hand, found):
+                track.add(frame, hand)
+                found.append(hand)
+        self.catch_up([track for track in rested if track.last_frame < frame])
         if not self._turn or (len(found) < 2 and frame % (1 + 2 * len(found)) == 0):
             self._turn += 1
             hands = self._detector.search(picture, self._K, found, self._turn if self._turn > 1 else None)
@@ -92,9 +112,17 @@ class Associator:
         self._recent.append((frame, picture))
         return found
 
+    def catch_up(self, tracks: list[HandTrack] | None = None) -> None:
+        """Look at hands that rested in the last picture, because they are lost in this one or there is no more."""
+        for track in self._rested if tracks is None else tracks:
+            for frame, picture in list(self._recent)[-1:]:
+                if (hand := self._detector.follow(picture, self._K, track.last.joints)) and track.may_be(hand):
+                    track.hindsight[frame] = hand
+
     def _take_up(self, frame: int, hand: Detection) -> None:
         """Give a newly found hand to the lost track that it continues, or to a new one."""
-        lost = [t for t in self._open if t.last_frame < frame and separation(hand.joints, t.last.joints) < 1]
+        lost = [t for t in self._open if t.last_frame < frame and t not in self._rested and t.may_be(hand)]
+        lost = [track for track in lost if separation(hand.joints, track.last.joints) < 1]
         track = min(lost, key=lambda t: separation(hand.joints, t.last.joints), default=HandTrack())
         if not track.live:
             self.tracks.append(track)
@@ -105,7 +133,7 @@ class Associator:
             before = (
                 None if track.at(earlier) or len(others) > 1 else self._detector.follow(picture, self._K, hand.joints)
             )
-            if not (before and _is_another_hand(before, others)):
+            if not (before and track.may_be(before) and _is_another_hand(before, others)):
                 return
             track.hindsight[earlier] = hand = before
 

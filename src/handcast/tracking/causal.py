@@ -13,7 +13,7 @@ from handcast.media.images import Picture
 from handcast.tracking.association import Associator, HandTrack
 from handcast.tracking.camera import POSITION_NOISE, CameraTracker
 from handcast.tracking.detector import Detection, HandDetector
-from handcast.tracking.lifting import NOISES, Clock, Hands, assembled, measured
+from handcast.tracking.lifting import NOISES, Clock, Hands, assembled, is_in_doubt, measured
 from handcast.tracking.smoothing import Filter
 
 # A hand that was lost coasts for this many frames.
@@ -29,7 +29,7 @@ class _Hand:
 
     def __init__(self, length: float) -> None:
         self.length, self.filters = length, [Filter(noise, gated=True) for noise in NOISES]
-        self.shape, self.right, self.missed = np.zeros(()), 0.0, 0
+        self.shape, self.right, self.weight, self.missed = np.zeros(()), 0.0, 0.0, 0
 
     def step(self, found: Detection | None, R_world_camera: ndarray, delay: float) -> None:
         self.missed = 0 if found else self.missed + 1
@@ -39,6 +39,7 @@ class _Hand:
             return
         seen = measured([found], R_world_camera[None], self.length)
         self.shape, self.right = self.shape + seen.shapes[0], self.right + float(seen.right[0])
+        self.weight += float(seen.weights[0])
         for own, values in zip(self.filters, seen.parts, strict=True):
             own.step(values[0], float(seen.weights[0]), delay)
 
@@ -65,9 +66,10 @@ class CausalLifter:
             self._hands[key].step(found, R_world_camera, delay)
         joints, valid = np.zeros((2, JOINTS, 3), np.float32), np.zeros(2, bool)
         before, self._owners = self._owners, {}
-        for key, hand in sorted(self._hands.items(), key=lambda item: (item[1].missed > 0, -abs(item[1].right))):
+        for key, hand in sorted(self._hands.items(), key=lambda item: (item[1].missed > 1, -abs(item[1].right))):
             side = int(hand.right > 0)
-            side = 1 - side if side in self._owners and not hand.missed else side
+            if side in self._owners and hand.missed <= 1 and is_in_doubt(hand.right, hand.weight):
+                side = 1 - side
             # A side that changes hands is left empty for a frame, or the step would read as motion.
             if hand.missed <= _COAST and self._owners.setdefault(side, key) == key == before.get(side, key):
                 joints[side], valid[side] = hand.joints(side), True
@@ -87,8 +89,8 @@ def lift_causally(tracks: list[HandTrack], clock: Clock, length: float) -> Hands
 class LiveTracker:
     """Pictures in, hands and the camera out, in constant memory."""
 
-    def __init__(self, detector: HandDetector, K: Intrinsics, size: Size, length: float) -> None:
-        self._hands, self._camera = Associator(detector, K, live=True), CameraTracker(K, size, length, live=True)
+    def __init__(self, detector: HandDetector, K: Intrinsics, size: Size, length: float, rate: float = 30.0) -> None:
+        self._hands, self._camera = Associator(detector, K, rate, True), CameraTracker(K, size, length, live=True)
         self._lifter, self._frame, self._late = CausalLifter(length), -1, 0.0
         self._position = Filter(POSITION_NOISE, gated=False)
 

@@ -74,7 +74,7 @@ def session(name: str) -> onnxruntime.InferenceSession:
 class Finder:
     def __init__(self) -> None:
         self._network = session("hand-finder")
-        self._last = np.zeros(0), np.zeros(0)
+        self._last: tuple[ndarray, ndarray] = np.zeros(0), np.zeros(0)
 
     def look(self, picture: Picture, K: Intrinsics) -> Sightings:
         size = np.array(picture.shape[:2])

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +24,8 @@ from handcast.media.video import Box, VideoFile
 from handcast.parallel import in_parallel
 from handcast.progress import note, with_progress
 from handcast.tracking.captions import match_captions, read_captions
-from handcast.tracking.mediapipe import MediaPipeDetector
+from handcast.tracking.choice import Tracker, detector_for
+from handcast.tracking.detector import HandDetector
 from handcast.tracking.networks import network_files
 from handcast.tracking.resuming import catch_up
 from handcast.tracking.tracker import checked_hand_length, recording_label, track_footage
@@ -75,6 +76,7 @@ def track_folder(
     hand_length: float | None = None,
     cameras: PathLike | None = None,
     recording: str | None = None,
+    tracker: Tracker = "guided",
     networks: PathLike | None = None,
     workers: int | None = None,
 ) -> Outcome:
@@ -104,7 +106,8 @@ def track_folder(
         if writer.earlier:
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
         files = [paths[name] for name in names]
-        work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), networks)
+        detector = partial(detector_for, tracker, networks)
+        work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), detector)
         jobs = [_Job(paths[name], poses.get(name)) for name in names]
         results = in_parallel(work, jobs, workers, lambda job: f"{job.video}: it crashed the process that read it")
         stack.callback(results.close)
@@ -137,14 +140,16 @@ def track_folder(
     return Outcome([episode.name for episode in Dataset(out)], skipped)
 
 
-def _track_file(settings: _Settings, fov_of: Holding | None, networks: PathLike | None, job: _Job) -> _Tracked | str:
+def _track_file(
+    settings: _Settings, fov_of: Holding | None, detector: Callable[[], HandDetector], job: _Job
+) -> _Tracked | str:
     """The episode, or what went wrong."""
     path, poses = job
     try:
         trajectory = read_trajectory(poses) if poses else None
         with naming(path):
             footage = open_footage(path, settings.fov, None, settings.crop, fov_of, settings.calibration)
-            episode = track_footage(footage, settings.hand_length, MediaPipeDetector(networks), trajectory)
+            episode = track_footage(footage, settings.hand_length, detector(), trajectory)
             return _Tracked(episode, footage.caveat, footage.remarks, footage.estimate)
     except Exception as error:  # Whatever one file does, the rest go on.
         return failure(path, error)

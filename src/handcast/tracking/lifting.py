@@ -8,7 +8,7 @@ nothing. Then every frame becomes a possible hand, of one shape.
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.ndimage import binary_dilation
 from scipy.special import logit
@@ -18,15 +18,17 @@ from handcast.hands.skeleton import JOINTS, MIDDLE_KNUCKLE, WRIST, hand_length
 from handcast.hands.template import template
 from handcast.tracking.anatomy import Shape, possible_hands, shape_of
 from handcast.tracking.association import HandTrack
-from handcast.tracking.confidence import confidence
+from handcast.tracking.confidence import Evidence, confidence
 from handcast.tracking.detector import Detection
 from handcast.tracking.smoothing import Noise, Series, smoothed
 
 AVERAGE_HAND_LENGTH = float(hand_length(template().joints))
 # Of the direction in radians, of the logarithm of distance, and of the pose in metres.
 NOISES = Noise(0.006, 0.006), Noise(0.06, 0.008), Noise(0.006, 0.0024)
-# A track with fewer detections is taken for a false one.
-_FEWEST = 4
+# A track with fewer detections, or a lower mean score, is taken for a false one.
+_FEWEST, _LEAST = 4, 0.62
+# The mean log-odds from which a track keeps its side, even if another track has that.
+_CLEAR = 2.0
 
 
 class Hands(NamedTuple):
@@ -45,6 +47,7 @@ class Measured(NamedTuple):
     """Detections as what is smoothed, in the order of `NOISES`, and as what is summed, already weighted."""
 
     parts: tuple[Float[ndarray, "n 3"], Float[ndarray, "n 1"], Float[ndarray, "n 63"]]
+    scores: Float[ndarray, " n"]
     weights: Float[ndarray, " n"]
     shapes: Shape
     # The log-odds that this is a right hand.
@@ -52,11 +55,11 @@ class Measured(NamedTuple):
 
 
 class _Lifted(NamedTuple):
-    start: int
+    # Those with a detection.
+    frames: Int[ndarray, " n"]
+    seen: Measured
+    # For every frame from the first of those to the last.
     parts: list[ndarray]
-    shape: Shape
-    right: float
-    confidence: Float[ndarray, " n"]
 
 
 def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, Float[ndarray, "T 2"]]:
@@ -65,17 +68,24 @@ def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, F
     hands = Hands(np.zeros((frames, 2, JOINTS, 3), np.float32), np.zeros((frames, 2), bool))
     trust = np.zeros((frames, 2), np.float32)
     kept = [found for track in tracks if len(found := track.live | track.hindsight) >= min(_FEWEST, frames)]
-    lifted = [_lift(found, clock, length) for found in kept]
-    for start, parts, shape, right, own in sorted(lifted, key=lambda track: -abs(track.right)):
-        span, side = slice(start, start + len(own)), int(right > 0)
-        # The surer track has its side. One that is seen at the same time is the other hand, if that is free.
-        taken = hands.valid[span].mean(0)
-        side = 1 - side if taken[side] > 0.2 + taken[1 - side] else side
+    kept = [found for found in kept if np.mean([hand.score for hand in found.values()]) >= _LEAST]
+    for track in sorted((_lift(found, clock, length) for found in kept), key=lambda t: -abs(t.seen.right.sum())):
+        span, right = slice(track.frames[0], track.frames[-1] + 1), track.seen.right.sum()
+        # The surer track has its side. One that is seen at the same time may be the other hand, if that is free.
+        side, taken = int(right > 0), hands.valid[span].mean(0)
+        if taken[side] > 0.2 + taken[1 - side] and is_in_doubt(right, track.seen.weights.sum()):
+            side = 1 - side
+        joints = assembled(track.parts, track.seen.shapes.sum(0), side, length)
         # Two tracks never touch, or the step from one to the other would read as motion.
         free = ~binary_dilation(hands.valid[:, side])[span]
-        hands.joints[span, side][free], hands.valid[span, side][free] = assembled(parts, shape, side, length)[free], True
-        trust[span, side][free] = own[free]
+        hands.joints[span, side][free], hands.valid[span, side][free] = joints[free], True
+        trust[span, side][free] = confidence(_evidence(track, joints, length))[free]
     return hands, trust
+
+
+def is_in_doubt(right: float, weight: float) -> bool:
+    """Whether a track's side is, given the sums of its votes and of their weights."""
+    return abs(right) < _CLEAR * weight
 
 
 def measured(found: list[Detection], R_world_camera: Float[ndarray, "n 3 3"], length: float) -> Measured:
@@ -85,7 +95,8 @@ def measured(found: list[Detection], R_world_camera: Float[ndarray, "n 3 3"], le
     centres = world.mean(1)
     distances = np.linalg.norm(centres, axis=-1, keepdims=True)
     parts = centres / distances, np.log(distances * spans[:, None]), (world - centres[:, None]).reshape(len(found), -1)
-    return Measured(parts, weights, weights[:, None, None] * shape_of(seen), weights * _right_votes(seen, rights))
+    shapes, votes = weights[:, None, None] * shape_of(seen), weights * _right_votes(seen, rights)
+    return Measured(parts, scores, weights, shapes, votes)
 
 
 def assembled(parts: list[ndarray], shape: Shape, side: int, length: float) -> Float[ndarray, "n 21 3"]:
@@ -97,19 +108,32 @@ def assembled(parts: list[ndarray], shape: Shape, side: int, length: float) -> F
 
 def _lift(found: dict[int, Detection], clock: Clock, length: float) -> _Lifted:
     frames = np.array(sorted(found))
-    start, stop = frames[0], frames[-1] + 1
     seen = measured([found[frame] for frame in frames], clock.R_world_camera[frames], length)
+    weights, delays = _spread(seen.weights, frames), clock.delays[frames[0] : frames[-1] + 1]
+    series = (Series(_spread(values, frames), weights, delays) for values in seen.parts)
+    return _Lifted(frames, seen, list(map(smoothed, series, NOISES)))
 
-    def spread(values: ndarray) -> ndarray:
-        whole = np.zeros((stop - start, *values.shape[1:]))
-        whole[frames - start] = values
-        return whole
 
-    series = (Series(spread(values), spread(seen.weights), clock.delays[start:stop]) for values in seen.parts)
-    parts = list(map(smoothed, series, NOISES))
-    scores = spread(np.array([found[frame].score for frame in frames]))
-    trust = confidence(scores, np.exp(parts[1][:, 0]) * AVERAGE_HAND_LENGTH / length)
-    return _Lifted(start, parts, seen.shapes.sum(0), seen.right.sum(), trust)
+def _evidence(track: _Lifted, joints: Float[ndarray, "T 21 3"], length: float) -> Evidence:
+    (frames, seen, (_, distances, poses)), scale = track, AVERAGE_HAND_LENGTH / length
+
+    def apart(others: ndarray) -> ndarray:
+        return scale * np.linalg.norm((others - poses).reshape(-1, JOINTS, 3), axis=-1).mean(-1)
+
+    return Evidence(
+        _spread(seen.scores, frames),
+        scale * np.exp(distances[:, 0]),
+        apart(_spread(seen.parts[2], frames)),
+        np.abs(_spread(seen.parts[1], frames) - distances)[:, 0],
+        apart((joints - joints.mean(1, keepdims=True)).reshape(poses.shape)),
+    )
+
+
+def _spread(values: ndarray, frames: ndarray) -> ndarray:
+    """With zeros in the frames between."""
+    whole = np.zeros((frames[-1] + 1 - frames[0], *values.shape[1:]))
+    whole[frames - frames[0]] = values
+    return whole
 
 
 def _right_votes(joints: Float[ndarray, "n 21 3"], right: Float[ndarray, " n"]) -> Float[ndarray, " n"]:

@@ -127,9 +127,10 @@ def _exposed(crop: Picture) -> Float[ndarray, "1 size size 3"]:
     """From 0 to 1, and brightened if its middle is dark: the networks miss hands in shadow."""
     quarter = len(crop) // 4
     middle = crop[quarter:-quarter:4, quarter:-quarter:4].max(-1)
-    level = middle[middle > 0].mean() / 255 if middle.any() else 1
+    gain = np.clip(200 / (middle.max() + 1.0), 1, 10)
+    level = gain * middle[middle > 0].mean() / 255 if middle.any() else 1
     gamma = max(np.log(_WELL_LIT) / np.log(min(level, _WELL_LIT)), 0.4)
-    return cv2.LUT(crop, (np.linspace(0, 1, 256) ** gamma).astype(np.float32))[None]
+    return cv2.LUT(crop, (np.linspace(0, gain, 256).clip(0, 1) ** gamma).astype(np.float32))[None]
 
 
 def _search_views(K: Intrinsics, size: tuple[int, ...]) -> list[Crop]:

@@ -22,6 +22,7 @@ from handcast.progress import note, with_progress
 from handcast.tracking.association import Associator, HandTrack
 from handcast.tracking.camera import CameraPath, CameraTracker
 from handcast.tracking.causal import lift_causally
+from handcast.tracking.choice import detector_for
 from handcast.tracking.detector import Detection, HandDetector
 from handcast.tracking.given_cameras import given_path
 from handcast.tracking.lifting import AVERAGE_HAND_LENGTH, Clock, lift
@@ -70,7 +71,7 @@ def track(
         hand_length: Metres from the wrist to the middle fingertip. Every distance scales with it.
         cameras: The camera's own poses, as a TUM trajectory in metres. The episode is then in their world.
         point: Also find the `point` at which a hand meets the thing that `text` names, if it does.
-        detector: A replacement for MediaPipe's networks.
+        detector: A replacement for the networks that find the hands.
     """
     trajectory = None if cameras is None else read_trajectory(Path(cameras))
     footage = open_footage(
@@ -98,11 +99,7 @@ def track_footage(
 ) -> Episode:
     """The world is that of the trajectory, or else the frame of the first camera."""
     length = checked_hand_length(hand_length)
-    if detector is None:
-        from handcast.tracking.mediapipe import MediaPipeDetector
-
-        detector = MediaPipeDetector()
-    tracks, delays, path, is_metric, pictures = observe(footage, detector, length)
+    tracks, delays, path, is_metric, pictures = observe(footage, detector or detector_for(), length)
     if trajectory is not None:
         path, is_metric = given_path(trajectory, footage.times, path), True
     # Hands are lifted about the camera's position, which is added afterwards.
@@ -136,14 +133,16 @@ def checked_hand_length(metres: float | None) -> float:
 def observe(footage: Footage, detector: HandDetector, hand_length: float = AVERAGE_HAND_LENGTH) -> Observed:
     size = fit_within(footage.video.size, WORKING_SIDE)
     K = resize_intrinsics(footage.intrinsics, footage.video.size, size)
-    hands, camera = Associator(detector, K), CameraTracker(K, size, hand_length)
     # Video under 30 fps shows some pictures twice, and each is looked at once.
     _, firsts, shown = np.unique(footage.times, return_index=True, return_inverse=True)
+    hands = Associator(detector, K, FPS * len(firsts) / len(shown))
+    camera = CameraTracker(K, size, hand_length)
     wanted, kept = shown[moments_for_up(len(shown), FPS)], {}
     for i, picture in enumerate(with_progress(footage.video[firsts].frames(size), "frames", len(firsts))):
         camera.step(picture, hands.step(i, picture))
         if i in wanted:
             kept[int(firsts[i])] = picture
+    hands.catch_up()
     frames = np.split(np.arange(len(shown)), firsts[1:])
 
     def by_frame(found: dict[int, Detection]) -> dict[int, Detection]:

@@ -16,6 +16,7 @@ from handcast.cli.options import (
     Index,
     Networks,
     Point,
+    TrackerName,
 )
 from handcast.errors import HandcastError
 from handcast.progress import note
@@ -44,6 +45,7 @@ def main(
     calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
+    tracker: TrackerName = "guided",
     networks: Networks = None,
     encoders: Encoders = None,
     horizon: Annotated[int | None, arg(metavar="FRAMES")] = None,
@@ -95,7 +97,9 @@ def main(
         at = at if at is not None else 0.4 if recover else 0 if own_motion else None
         # One frame more than a rollout may have, so that a longer video is refused and not cut short.
         after = (horizon or LONGEST_HORIZON + 1) * (recover or own_motion)
-        episodes, now, framing = open_inputs(input, at, after, fov, calibration, crop, hand_length, networks, index)
+        episodes, now, framing = open_inputs(
+            input, at, after, fov, calibration, crop, hand_length, tracker, networks, index
+        )
         recording = episodes[0]
         past, given = recording[: now + 1], recording[now:] if own_motion else _open_motion(motion)
         if isinstance(episodes, Prediction) and GENERATED in names:

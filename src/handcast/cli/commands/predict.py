@@ -16,6 +16,7 @@ from handcast.cli.options import (
     Networks,
     NoRefine,
     Point,
+    TrackerName,
 )
 
 
@@ -36,6 +37,7 @@ def main(
     calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
+    tracker: TrackerName = "guided",
     networks: Networks = None,
     hand: Hand = None,
     horizon: Annotated[int | None, arg(metavar="FRAMES")] = None,
@@ -75,7 +77,7 @@ def main(
         out, FORECAST_FILES, overwrite, chain([goal, object, model, calibration], input_files(input))
     ) as draft:
         episodes, now, framing = open_inputs(
-            input, at, horizon or 60, fov, calibration, crop, hand_length, networks, index
+            input, at, horizon or 60, fov, calibration, crop, hand_length, tracker, networks, index
         )
         recording, past = episodes[0], episodes[0][: now + 1]
         points = world_points(past, point, to, framing)

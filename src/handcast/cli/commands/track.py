@@ -3,7 +3,7 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import CalibrationFile, Crop, FieldOfView, HandLength, Networks
+from handcast.cli.options import CalibrationFile, Crop, FieldOfView, HandLength, Networks, TrackerName
 from handcast.errors import HandcastError
 
 
@@ -18,6 +18,7 @@ def main(
     cameras: Annotated[Path | None, arg(metavar="FILE_OR_FOLDER")] = None,
     recording: Annotated[str | None, arg(metavar="PATTERN")] = None,
     points: bool = False,
+    tracker: TrackerName = "guided",
     networks: Networks = None,
     workers: int | None = None,
 ) -> None:
@@ -49,6 +50,7 @@ def main(
         hand_length=hand_length,
         cameras=cameras,
         recording=recording,
+        tracker=tracker,
         networks=networks,
         workers=workers,
     )

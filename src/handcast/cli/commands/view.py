@@ -4,7 +4,7 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from handcast.cli.options import CalibrationFile, Crop, FieldOfView, HandLength, Networks
+from handcast.cli.options import CalibrationFile, Crop, FieldOfView, HandLength, Networks, TrackerName
 from handcast.errors import HandcastError
 from handcast.progress import note
 
@@ -21,6 +21,7 @@ def main(
     calibration: CalibrationFile = None,
     crop: Crop = None,
     hand_length: HandLength = None,
+    tracker: TrackerName = "guided",
     networks: Networks = None,
 ) -> None:
     """Show hands in 3D in the browser, and try forecasts from any frame.
@@ -36,7 +37,7 @@ def main(
 
     if fov is not None and path.is_dir():
         raise HandcastError("--fov is for one recording, and a data set's episodes have their own; leave it out")
-    episodes, frame, _ = open_inputs(path, at, _TRACKED, fov, calibration, crop, hand_length, networks)
+    episodes, frame, _ = open_inputs(path, at, _TRACKED, fov, calibration, crop, hand_length, tracker, networks)
     if len(episodes[0]) == frame + 1 + _TRACKED:
         note(f"{path}: only the 30 s after --at are shown")
     with Viewer(episodes, model, port=port, frame=frame) as viewer:

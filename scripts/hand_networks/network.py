@@ -1,4 +1,4 @@
-"""The two networks. Each takes RGB from 0 to 255, channels last. handcast.tracking.bundled says what they return."""
+"""The network of handcast.tracking.finder. It takes RGB from 0 to 255, channels last."""
 
 import torch
 from torch import Tensor, nn
@@ -33,20 +33,6 @@ def _standardised(pixels: Tensor) -> Tensor:
     sample = planes[..., ::2, ::2].contiguous()
     mean = sample.mean((2, 3), keepdim=True)
     return (planes - mean) / ((sample - mean).abs().mean((1, 2, 3), keepdim=True) + 1)
-
-
-class Reader(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.trunk = _stages(3, (24, 0), (48, 1), (96, 2), (160, 2), (224, 1))
-        self.hidden = nn.Sequential(nn.Flatten(), nn.Linear(224 * 16, 448), nn.BatchNorm1d(448), nn.ReLU())
-        self.last = nn.Linear(448, 2 * 67)
-        self.last.weight.data *= 0.1
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        hidden = self.hidden(self.trunk(_standardised(pixels)))
-        with torch.autocast(pixels.device.type, enabled=False):
-            return self.last(hidden.float()).unflatten(1, (2, 67))
 
 
 class Finder(nn.Module):
