@@ -182,3 +182,10 @@ def test_a_hand_that_no_person_could_make_is_trusted_less():
     bent[:, 1, 6:9] += 2 * (bent[:, 1, 5:6] - bent[:, 1, 6:9])
     detector = Oracle(bent)
     assert (np.diff(tracked(detector).confidence) < -0.05).all()
+
+
+def test_a_hand_has_one_shape_however_often_it_is_lost():
+    episode = tracked(Oracle(hidden=[(frame, 0) for frame in range(20, 35)], noise=0.004))
+    assert (
+        not episode.valid[25, 0] and np.ptp(bone_lengths(episode.joints[episode.valid[:, 0], 0]), axis=0).max() < 1e-5
+    )

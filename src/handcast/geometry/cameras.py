@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from handcast.errors import HandcastError
-from handcast.geometry.transforms import rigid, unit
+from handcast.geometry.transforms import cross, rigid, unit
 
 Size = tuple[int, int]
 Intrinsics = Float[ndarray, "3 3"]
@@ -115,5 +115,5 @@ def look_at(
 ) -> Float[ndarray, "*batch 4 4"]:
     """`T_world_camera` for an upright camera at `eye` that faces `target`."""
     forward = unit(target - eye)
-    right = unit(np.cross(forward, up))
-    return rigid(np.stack([right, np.cross(forward, right), forward], -1), eye)
+    right = unit(cross(forward, np.asarray(up)))
+    return rigid(np.stack([right, cross(forward, right), forward], -1), eye)

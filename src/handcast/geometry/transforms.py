@@ -9,6 +9,11 @@ def unit(vectors: Float[ndarray, "*batch 3"]) -> Float[ndarray, "*batch 3"]:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
+def cross(a: Float[ndarray, "*#batch 3"], b: Float[ndarray, "*#batch 3"]) -> Float[ndarray, "*batch 3"]:
+    """`np.cross` takes several times as long for a few vectors, and the tracker needs it for every hand."""
+    return a.take([1, 2, 0], -1) * b.take([2, 0, 1], -1) - a.take([2, 0, 1], -1) * b.take([1, 2, 0], -1)
+
+
 def rigid(
     rotation: Float[ndarray, "*#batch 3 3"], translation: Float[ndarray, "*#batch 3"]
 ) -> Float[ndarray, "*batch 4 4"]:

@@ -1,4 +1,4 @@
-"""The possible hand that is nearest to 21 free joints: one shape for a whole track, and every joint within its limits.
+"""The possible hand that is nearest to 21 free joints: of a given shape, with every joint within its limits.
 
 It is the built-in hand's skeleton, in NumPy, so that tracking needs no torch.
 """
@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
+from handcast.geometry.transforms import cross
 from handcast.hands.skeleton import KNUCKLES, LIMITS, MIDDLE_KNUCKLE, WRIST, bone_lengths
 from handcast.hands.template import template
 
 # For each finger, its knuckle's place in the palm and the lengths of its three bones.
 Shape = Float[ndarray, "*batch 5 6"]
-# A degree inside, so that rounding, or another track's shape, does not put a joint past its limit.
+# A degree inside, so that rounding does not put a joint past its limit.
 _LIMITS = np.radians(LIMITS + np.array([1, -1])).reshape(5, 3, 2, 2)
 
 
@@ -59,7 +60,7 @@ def _limited_swing(direction: Float[ndarray, "n 5 3"], bone: int) -> Float[ndarr
 def _palm_axes(offsets: Float[ndarray, "n 21 3"]) -> Float[ndarray, "n 3 3"]:
     y, across = _unit(offsets[:, KNUCKLES[1:]].sum(1)), offsets[:, KNUCKLES[4]] - offsets[:, KNUCKLES[1]]
     x = _unit(across - y * (across * y).sum(-1, keepdims=True))
-    return np.stack([x, y, np.cross(x, y)], -1)
+    return np.stack([x, y, cross(x, y)], -1)
 
 
 def _unit(vectors: ndarray) -> ndarray:

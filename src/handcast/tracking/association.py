@@ -21,7 +21,7 @@ _SAME_HAND = 0.25
 # A print or a small object can pass for a far hand, so past this many metres only a sure detection counts.
 _ARMS_REACH, _SURE = 0.85, 0.9
 # Pictures a second from which a slow hand is looked at only in every other one, and the widths a second that are slow.
-_OFTEN, _SLOW = 25, 2.4
+_OFTEN, _SLOW = 25, 3.6
 
 
 @dataclass(eq=False)

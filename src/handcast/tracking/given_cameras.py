@@ -3,7 +3,6 @@
 import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
-from scipy.signal import correlate
 from scipy.spatial.transform import Rotation
 
 from handcast.errors import HandcastError
@@ -70,6 +69,8 @@ def _matched_start(trajectory: Trajectory, times: ndarray, own: CameraPath) -> f
     ticks = (times[:-_SPAN] * rate).round().astype(int)
     angles, has_ours[ticks] = _angles(own.smoothed, own.lost, _SPAN)
     ours[ticks] = angles * (_SPAN / FPS) / (times[_SPAN:] - times[:-_SPAN]).clip(1e-3)
+    from scipy.signal import correlate  # It takes 0.4 s, and most footage comes without poses.
+
     overlap, size = correlate(has_theirs, has_ours), correlate(has_theirs, ours**2)
     error = correlate(theirs**2, has_ours) - 2 * correlate(theirs, ours) + size
     # Against how well any steady turning would do, since a small overlap or an even pan matches anywhere.

@@ -2,7 +2,7 @@
 
 A picture gives a hand's direction well, its pose less well, and its distance only through its size. So the
 three are smoothed apart, each as strongly as its noise asks, in the world's frame, where a turning head moves
-nothing. Then every frame becomes a possible hand, of one shape.
+nothing. Then every frame becomes a possible hand, of one shape for each side.
 """
 
 from typing import NamedTuple
@@ -69,16 +69,21 @@ def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, F
     trust = np.zeros((frames, 2), np.float32)
     kept = [found for track in tracks if len(found := track.live | track.hindsight) >= min(_FEWEST, frames)]
     kept = [found for found in kept if np.mean([hand.score for hand in found.values()]) >= _LEAST]
+    placed, shapes = [], np.zeros((2, 5, 6))
     for track in sorted((_lift(found, clock, length) for found in kept), key=lambda t: -abs(t.seen.right.sum())):
         span, right = slice(track.frames[0], track.frames[-1] + 1), track.seen.right.sum()
         # The surer track has its side. One that is seen at the same time may be the other hand, if that is free.
         side, taken = int(right > 0), hands.valid[span].mean(0)
         if taken[side] > 0.2 + taken[1 - side] and is_in_doubt(right, track.seen.weights.sum()):
             side = 1 - side
-        joints = assembled(track.parts, track.seen.shapes.sum(0), side, length)
         # Two tracks never touch, or the step from one to the other would read as motion.
         free = ~binary_dilation(hands.valid[:, side])[span]
-        hands.joints[span, side][free], hands.valid[span, side][free] = joints[free], True
+        hands.valid[span, side] |= free
+        shapes[side] += track.seen.shapes.sum(0)
+        placed.append((track, span, side, free))
+    for track, span, side, free in placed:
+        joints = assembled(track.parts, shapes[side], side, length)
+        hands.joints[span, side][free] = joints[free]
         trust[span, side][free] = confidence(_evidence(track, joints, length))[free]
     return hands, trust
 
