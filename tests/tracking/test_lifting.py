@@ -162,7 +162,7 @@ def test_slow_hands_are_looked_at_in_turn_and_fast_ones_in_every_picture():
             self.looks += 1
             return super().follow(*arguments)
 
-    swing = 0.1 * np.abs(np.arange(60) % 10 - 5)[:, None, None, None] / 5 * [0, 1, 0]
+    swing = 0.15 * np.abs(np.arange(60) % 10 - 5)[:, None, None, None] / 5 * [0, 1, 0]
     slow, fast = Counting(), Counting(TRUE + swing)
     assert tracked(slow).valid.all() and tracked(fast).valid.all()
     assert slow.looks < 70 and fast.looks == 2 * 59

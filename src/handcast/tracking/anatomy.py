@@ -15,6 +15,9 @@ from handcast.hands.template import template
 Shape = Float[ndarray, "*batch 5 6"]
 # A degree inside, so that rounding does not put a joint past its limit.
 _LIMITS = np.radians(LIMITS + np.array([1, -1])).reshape(5, 3, 2, 2)
+# How far a bone is aimed at its joint's place, against keeping its direction. With more, a finger that overshoots the
+# place folds back and forth.
+_PULL = 0.25
 
 
 def shape_of(joints: Float[ndarray, "n 21 3"]) -> Shape:
@@ -34,15 +37,14 @@ def possible_hands(
     axes = _palm_axes(joints - joints[:, WRIST, None]) * flip
     local, palm, lengths = (joints - centres) @ axes, np.vstack([np.zeros(3), shape[:, :3] * flip]), shape[:, 3:]
     local -= (local[:, [WRIST, *KNUCKLES]] - palm).mean(1, keepdims=True)
-    # Work back from each tip first, as the tips matter most (FABRIK; Aristidou and Lasenby, 2011).
-    targets = local[:, 1:].reshape(-1, 5, 4, 3)[:, :, 1:].copy()
-    for bone in (2, 1):
-        targets[:, :, bone - 1] = targets[:, :, bone] + lengths[:, bone, None] * _unit(
-            targets[:, :, bone - 1] - targets[:, :, bone]
-        )
-    chain, frame = [np.broadcast_to(palm[1:], targets[:, :, 0].shape)], template().finger_axes
+    fingers = local[:, 1:].reshape(-1, 5, 4, 3)
+    directions = _unit(np.diff(fingers, axis=2))
+    chain, frame = [np.broadcast_to(palm[1:], fingers[:, :, 0].shape)], template().finger_axes
     for bone in range(3):
-        frame = frame @ _limited_swing((_unit(targets[:, :, bone] - chain[-1])[..., None, :] @ frame)[..., 0, :], bone)
+        aim = (1 - _PULL) * lengths[:, bone, None] * directions[:, :, bone] + _PULL * (
+            fingers[:, :, bone + 1] - chain[-1]
+        )
+        frame = frame @ _limited_swing((_unit(aim)[..., None, :] @ frame)[..., 0, :], bone)
         chain.append(chain[-1] + lengths[:, bone, None] * frame[..., 1])
     posed = np.concatenate([np.zeros_like(centres), np.stack(chain, 2).reshape(-1, 20, 3)], 1)
     return (posed - posed.mean(1, keepdims=True)) @ axes.mT + centres

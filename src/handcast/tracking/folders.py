@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -106,7 +106,7 @@ def track_folder(
         if writer.earlier:
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
         files = [paths[name] for name in names]
-        detector = partial(detector_for, tracker, networks)
+        detector = partial(_once, detector_for, tracker, networks)
         work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), detector)
         jobs = [_Job(paths[name], poses.get(name)) for name in names]
         results = in_parallel(work, jobs, workers, lambda job: f"{job.video}: it crashed the process that read it")
@@ -138,6 +138,12 @@ def track_folder(
             raise HandcastError(f"none of the {len(paths)} videos in {source} could be tracked")
     _suggest_fov(estimates, guessed)
     return Outcome([episode.name for episode in Dataset(out)], skipped)
+
+
+@lru_cache(1)
+def _once(make: Callable[..., HandDetector], *arguments: object) -> HandDetector:
+    """A process keeps its detector from one file to the next."""
+    return make(*arguments)
 
 
 def _track_file(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy import ndarray
-from scipy.ndimage import binary_dilation
+from scipy.ndimage import binary_dilation, gaussian_filter1d
 from scipy.special import logit
 
 from handcast.geometry import unit
@@ -108,7 +108,11 @@ def assembled(parts: list[ndarray], shape: Shape, side: int, length: float) -> F
     """Joints from the smoothed parts."""
     directions, log_distances, poses = parts
     centres = unit(directions) * np.exp(log_distances)
-    return possible_hands(centres[:, None] + poses.reshape(-1, JOINTS, 3), shape, side, length)
+    joints = centres[:, None] + poses.reshape(-1, JOINTS, 3)
+    if len(joints) > 1:
+        # A joint meets its limit abruptly, so each frame's correction is first shared with its neighbours.
+        joints += gaussian_filter1d(possible_hands(joints, shape, side, length) - joints, 2, axis=0, mode="nearest")
+    return possible_hands(joints, shape, side, length)
 
 
 def _lift(found: dict[int, Detection], clock: Clock, length: float) -> _Lifted:
