@@ -19,7 +19,7 @@ _BRIDGED = 0.5
 # Metres: the usual distance of a wearer's hand, and the expected error that gives a confidence of a half.
 _USUAL, _HALF = 0.45, 0.035
 # In the order of `_signs`.
-_WEIGHTS, _OFFSET = np.array([0.27, -0.25, 0.64, 0.28, 0.11, 0.73]), 2.66
+_WEIGHTS, _OFFSET = np.array([0.25, -0.25, 0.75, 0.23, 0.14, 0.98]), 3.6
 
 
 class Evidence(NamedTuple):
