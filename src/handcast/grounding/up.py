@@ -109,10 +109,14 @@ def _agreement(ups: Float[ndarray, "ups 3"], normals: ndarray, lengths: ndarray)
     """Rooms have upright edges, and level ones at right angles (Coughlan and Yuille, 1999), at any heading."""
     right = unit(np.cross([0, 0, 1.0], ups))
     up, x, y = ((axis @ normals.T).astype(np.float32) for axis in (ups, right, np.cross(ups, right)))
-    heading = np.radians(range(0, 90, 2), dtype=np.float32)[:, None, None]
-    cos, sin = np.cos(heading), np.sin(heading)
-    miss = np.minimum(np.abs(up), np.minimum(np.abs(cos * x + sin * y), np.abs(cos * y - sin * x)))
-    # Far misses count for nothing either way, and numbers near underflow are slow.
-    explained = np.exp(_log_bell(np.minimum(miss, 8 * _MISS), 0, _MISS)) @ lengths.astype(np.float32)
+    upright = np.minimum(np.abs(up), 8 * _MISS)  # Far misses count for nothing, and numbers near underflow are slow.
+
+    def explained_at(heading: np.float32) -> ndarray:
+        cos, sin = np.cos(heading), np.sin(heading)
+        miss = np.minimum(upright, np.minimum(np.abs(cos * x + sin * y), np.abs(cos * y - sin * x)))
+        return np.exp(_log_bell(miss, 0, _MISS)) @ lengths.astype(np.float32)
+
+    # One heading at a time fits the processor's cache.
+    explained = np.stack([explained_at(heading) for heading in np.radians(range(0, 90, 2), dtype=np.float32)])
     trust = np.interp(explained.max() / max(lengths.sum(), 1), [_BY_CHANCE, _TRUSTED], [0, 1]) ** 2
     return logsumexp(trust * _EVIDENCE * explained / 100, 0)

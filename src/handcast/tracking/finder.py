@@ -60,8 +60,8 @@ class Sightings(NamedTuple):
         return Sighting(side, float(odds[y, x]), middle, np.array([*pointing, 0]))
 
     def _apart(self, place: ndarray) -> ndarray:
-        y, x = np.indices(self.cells.shape[2:])
-        return np.hypot(x - place[0], y - place[1])
+        rows, columns = self.cells.shape[2:]
+        return np.hypot(np.arange(columns) - place[0], np.arange(rows)[:, None] - place[1])
 
 
 def session(name: str) -> onnxruntime.InferenceSession:

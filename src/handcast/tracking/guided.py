@@ -71,6 +71,8 @@ class GuidedDetector:
             if not (hand := self._look(picture, K, crop, sightings)):
                 break
             looks.append(hand)
+            if len(looks) == _LOOKS and max(look.score for look in looks) < KEPT_HAND_SCORE:
+                return None
             crop = framing(hand.joints)
         if len(looks) < _LOOKS:
             return None
