@@ -58,6 +58,7 @@ def test_a_bad_file_is_named_and_skipped_and_can_be_added_later(cli, clips, tmp_
     shutil.copy(clips / "a.mp4", clips / "b.MP4")
     assert cli(*command)[0] == 0 and len(handcast.Dataset(tmp_path / "data")) == 3
     assert "other input or options" in cli(*command, "--fov", 50)[2]
+    assert "other input or options" in cli(*command, "--tracker", "mediapipe")[2]
     (tmp_path / "captions.csv").write_text("video,text\nc.mov,wave\n")
     assert "another caption" in cli(*command)[2]
 

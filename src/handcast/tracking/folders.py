@@ -100,13 +100,14 @@ def track_folder(
 
     estimates: dict[Holding | None, list[float]] = defaultdict(list)
     skipped, guessed, job = [], 0, settings.values() | {"recording": recording, "cameras": bool(poses) or None}
+    job["tracker"] = None if tracker == "guided" else tracker
     with DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
         done, outdated = catch_up(writer, paths, texts, poses)
         names = [name for name in paths if name not in done]
         if writer.earlier:
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
         files = [paths[name] for name in names]
-        detector = partial(_once, detector_for, tracker, networks)
+        detector = partial(_once, detector_for, tracker, Path(networks) if networks else None)
         work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), detector)
         jobs = [_Job(paths[name], poses.get(name)) for name in names]
         results = in_parallel(work, jobs, workers, lambda job: f"{job.video}: it crashed the process that read it")
