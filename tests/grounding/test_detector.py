@@ -61,7 +61,11 @@ def test_on_a_real_photo_the_noun_decides_where_the_hand_goes(real_data):
     with (real_data / "named-things.csv").open() as file:
         boxes = {row[2]: np.array(row[3:], float).reshape(2, 2) for row in csv.reader(file) if row[0] == video}
     for thing in ("banana", "mango"):
-        future = model.predict(photo, text=f"pick up the {thing}")
+        # The right hand is the nearer one, and goes unless the left is asked for.
+        tips = model.predict(photo, text=f"pick up the {thing}").joints[0, :, 1, 4::4].mean(1)
+        path = project(photo.intrinsics, tips) / photo.size[::-1]
+        assert ((boxes[thing][0] < path) & (path < boxes[thing][1])).all(-1).any()
+        future = model.predict(photo, text=f"pick up the {thing}", hand="left")
         end = project(photo.intrinsics, future.joints[0, -1][future.valid[0, -1]][0, 4::4].mean(0)) / photo.size[::-1]
         assert (boxes[thing][0] < end).all() and (end < boxes[thing][1]).all()
     assert model.predict(photo, text="pick up the scissors").target is None

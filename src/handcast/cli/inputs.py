@@ -20,7 +20,6 @@ from handcast.progress import note
 from handcast.readers import files_of, read_all
 from handcast.readers.surfaces import read_surface
 from handcast.tracking.choice import Tracker, detector_for
-from handcast.tracking.tracker import track_footage
 
 # A long video is tracked from this many frames before the last observed one.
 _LEAD_IN = 300
@@ -66,6 +65,8 @@ def open_inputs(
 
     if index:
         raise HandcastError("--index picks an episode of a data set, and this is a photo or a video; leave it out")
+    from handcast.tracking.tracker import track_footage
+
     footage = open_footage(path, fov, crop=crop, calibration=read_calibration(calibration) if calibration else None)
     now = frame_at(at, len(footage.video), FPS)
     start, detector = max(0, now - _LEAD_IN), detector_for(tracker, networks)
