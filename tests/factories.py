@@ -52,6 +52,23 @@ def random_devices():
         yield devices
 
 
+@contextmanager
+def interrupted_training():
+    """Ctrl+C at the third step of the third stage, which training must reach."""
+    from handcast.training.loop import Loop
+
+    descend = Loop._descend
+
+    def broken(loop, model, optimiser, stage, position, batches):
+        if position[:2] == (2, 3):
+            raise KeyboardInterrupt
+        return descend(loop, model, optimiser, stage, position, batches)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Loop, "_descend", broken)
+        yield
+
+
 def random_transform(rng, *batch):
     rotations = Rotation.random(int(np.prod(batch)), rng=rng).as_matrix().reshape(*batch, 3, 3)
     return rigid(rotations, rng.normal(size=(*batch, 3)))

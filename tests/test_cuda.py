@@ -21,6 +21,7 @@ from factories import (
     TINY_TEXT,
     TINY_VISION,
     full_episode,
+    interrupted_training,
     logged_losses,
     saved_encoder,
     tiny_owl,
@@ -32,7 +33,6 @@ from safetensors.torch import load_file
 import handcast
 from handcast.grounding.detector import OpenVocabularyDetector
 from handcast.models.motion.model import MotionModel
-from handcast.training.loop import Loop
 from handcast.training.presets import RECIPES
 from handcast.training.recipes import Stage
 
@@ -219,15 +219,7 @@ def test_evaluation_gives_the_cpus_scores(published, tmp_path):
 
 
 def train_with_a_break(recipe, out):
-    descend = Loop._descend
-
-    def broken(loop, model, optimiser, stage, position, batches):
-        if position[:2] == (2, 3):
-            raise KeyboardInterrupt
-        return descend(loop, model, optimiser, stage, position, batches)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "_descend", broken)
+    with interrupted_training():
         handcast.train(recipe, episodes(), out)
     return handcast.train(recipe, episodes(), out, resume=True)
 

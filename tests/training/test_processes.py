@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
-from factories import TINY_HANDWORLD, logged_losses
+from factories import TINY_HANDWORLD, interrupted_training, logged_losses
 from hypothesis import given, strategies
 from safetensors.torch import load_file
 from torch.testing import assert_close
@@ -19,7 +19,6 @@ from torch.testing import assert_close
 import handcast
 from handcast import HandcastError
 from handcast.models.checkpoint import Checkpoint
-from handcast.training.loop import Loop
 from handcast.training.presets import RECIPES
 from handcast.training.processes import micro_batches
 from handcast.training.recipes import Stage
@@ -104,17 +103,11 @@ def paper(wan):
 def two_ranks(dataset, wan, tmp_path_factory):
     if sys.platform != "linux":
         pytest.skip("the loopback interface is named for Linux")
-    folder, descend = tmp_path_factory.mktemp("ranks"), Loop._descend
+    folder = tmp_path_factory.mktemp("ranks")
     for name, recipe in (RUNS | {"uneven": UNEVEN, "paper": paper(wan)}).items():
         (folder / f"{name}.json").write_text(json.dumps(asdict(recipe)))
 
-    def broken(loop, model, optimiser, stage, position, batches):
-        if position[:2] == (2, 3):
-            raise KeyboardInterrupt
-        return descend(loop, model, optimiser, stage, position, batches)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "_descend", broken)
+    with interrupted_training():
         handcast.train(RUNS["world"], dataset, folder / "alone-broken")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

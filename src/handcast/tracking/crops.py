@@ -52,6 +52,6 @@ def facing(direction: Float[ndarray, "3"], up: Float[ndarray, "3"] = _UP) -> Flo
     return look_at(np.zeros(3), direction, up)[:3, :3]
 
 
-def around(point: Float[ndarray, "3"], radius: float) -> Crop:
-    """The upright crop that shows so many metres on each side of a point."""
-    return Crop(facing(point), radius / float(np.linalg.norm(point)))
+def around(point: Float[ndarray, "3"], radius: float, up: Float[ndarray, "3"] = _UP) -> Crop:
+    """The crop that shows so many metres on each side of a point."""
+    return Crop(facing(point, up), radius / float(np.linalg.norm(point)))

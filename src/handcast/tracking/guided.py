@@ -11,7 +11,7 @@ from handcast.files import PathLike
 from handcast.geometry.cameras import Intrinsics
 from handcast.media.images import Picture
 from handcast.tracking.association import separation
-from handcast.tracking.crops import MIDDLE, Crop, facing
+from handcast.tracking.crops import MIDDLE, Crop, around
 from handcast.tracking.detector import Detection
 from handcast.tracking.finder import Finder, Sightings, session
 from handcast.tracking.mediapipe import MediaPipeDetector, framing
@@ -56,7 +56,7 @@ class GuidedDetector:
         for seen in sightings.likeliest(2 if turn is None else 1):
             same = (separation(seen.middle[None], h.joints) < 0.3 or abs(h.right - seen.side) < 0.1 for h in found)
             if seen.log_odds >= _WORTH_A_LOOK and not any(same):
-                yield Crop(facing(seen.middle, seen.pointing), _FIRST_RADIUS / float(np.linalg.norm(seen.middle)))
+                yield around(seen.middle, _FIRST_RADIUS, seen.pointing)
         # The finder knows few rooms and cameras, so MediaPipe's own search has a turn too.
         if len(found) < 2 and (turn or 0) % _PALM_TURNS == 0:
             for hand in self._landmarks.search(picture, K, found, turn and turn // _PALM_TURNS):
