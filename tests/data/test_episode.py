@@ -57,6 +57,18 @@ def test_slices_keep_every_field_in_step():
     assert episode[20:].point_frame == 29
 
 
+def test_the_end_and_the_destination_follow_the_clock_and_the_world():
+    episode = replace(full_episode(), destination=[0.1, 0.2, 0.3], end_frame=np.int64(40))
+    assert (episode[20::2].end_frame, episode[:5].end_frame, episode.around(10, range(1, 4), 15).end_frame) == (
+        10,
+        40,
+        14,
+    )
+    moved = np.eye(4)
+    moved[:3, 3] = 1
+    np.testing.assert_allclose(episode.transformed(moved).destination, [1.1, 1.2, 1.3], atol=1e-6)
+
+
 def test_until_includes_its_moment():
     episode = Episode(JOINTS)
     assert [len(episode.until(seconds)) for seconds in (0, 1.0, 50 / 30)] == [1, 31, 50]

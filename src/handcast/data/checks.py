@@ -21,7 +21,10 @@ _UNITS = {"millimetres": 1000, "centimetres": 100, "inches": 39.37}
 # Metres from the origin. Up to here, float32 keeps an eighth of a millimetre.
 _FURTHEST = 2000
 _CAMERAS = "T_world_camera", "causal_T_world_camera"
-_PLACED = "joints", "causal_joints", *_CAMERAS, "point", "contact_points", "object_points", "T_world_object"
+_POINTS = "point", "destination", "contact_points", "object_points"
+_PLACED = "joints", "causal_joints", *_CAMERAS, *_POINTS, "T_world_object"
+# Frame numbers. In a slice they may lie before its first frame or after its last.
+MOMENTS = "point_frame", "end_frame"
 
 # "T" is the number of frames, and any other letter is free. A type of None keeps booleans as they are.
 _ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
@@ -39,6 +42,7 @@ _ARRAYS: dict[str, tuple[tuple[int | str, ...], type | None]] = {
     "camera_lost": (("T",), bool),
     "confidence": (("T", 2), np.float32),
     "point": ((3,), np.float32),
+    "destination": ((3,), np.float32),
     "object_points": (("N", 3), np.float32),
     "T_world_object": (("T", 4, 4), np.float32),
     "image_without_hands": (("H", "W", 3), np.uint8),
@@ -95,7 +99,7 @@ def checked_fields(given: dict[str, Any]) -> dict[str, Any]:
         "text": str(fields["text"]),
         "name": str(fields["name"]),
         "camera_translation_known": bool(fields["camera_translation_known"]),
-        "point_frame": None if fields["point_frame"] is None else int(fields["point_frame"]),
+        **{name: None if fields[name] is None else int(fields[name]) for name in MOMENTS},
         "labels": {str(key): str(value) for key, value in fields["labels"].items()},
     }
 

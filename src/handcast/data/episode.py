@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Shaped
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from handcast.data.checks import Source, checked_fields
+from handcast.data.checks import MOMENTS, Source, checked_fields
 from handcast.data.viewpoint import with_head
 from handcast.errors import HandcastError
 from handcast.geometry import invert, rigid, transform_points
@@ -92,6 +92,10 @@ class Episode:
     causal_T_world_camera: Float[ndarray, "T 4 4"] | None = None
     # Where the camera's motion since the frame before is not known, and `T_world_camera` holds a guess.
     camera_lost: Bool[ndarray, " T"] | None = None
+    # Where the fingertips take the object, in the world.
+    destination: Float[ndarray, "3"] | None = None
+    # The frame at which the sentence's action is complete and the hands are at rest.
+    end_frame: int | None = None
     # Skips the checks, for values that come from an episode which passed them.
     _checked: InitVar[bool] = False
 
@@ -229,6 +233,7 @@ class Episode:
             causal_joints=moved(self.causal_joints),
             causal_T_world_camera=None if causal is None else T_new_world @ causal,
             point=moved(self.point),
+            destination=moved(self.destination),
             contact_points=contacts,
             up=moved(self.up, rigid(rotation, np.zeros(3))),
             object_points=self.object_points if placed else moved(self.object_points),
@@ -251,9 +256,9 @@ class Episode:
         changes: dict[str, Any] = {
             "fps": self.fps / step,
             "spans": [(a - first, b - first, text) for a, b, text in self.spans if a < last and b > first],
-            "point_frame": None if self.point_frame is None else round((self.point_frame - start) / step),
             "image_without_hands": self.image_without_hands if start == 0 else None,
         }
+        changes |= {name: round((at - start) / step) for name in MOMENTS if (at := getattr(self, name)) is not None}
         if self.camera_lost is not None:
             # A new step is lost if it overlaps an old one that was.
             ends = (start + step * np.arange(-1, len(per_frame["joints"]))).round(6)

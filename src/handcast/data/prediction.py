@@ -80,6 +80,8 @@ class Prediction(Sequence[Episode]):
             image_features=None,
             image_features_without_hands=None,
             text_features=None,
+            destination=None,
+            end_frame=None,
         )
         if past.video is not None:
             past = replace(past, video=ArrayVideo(np.stack(list(past.video))))

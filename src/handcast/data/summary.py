@@ -9,7 +9,17 @@ import numpy as np
 from handcast.data.episode import Episode
 from handcast.hands.skeleton import SIDES, hand_length
 
-_OPTIONAL = ("video", "intrinsics", "contacts", "point", "object_points", "causal_joints", "confidence", "up")
+_OPTIONAL = (
+    "video",
+    "intrinsics",
+    "contacts",
+    "point",
+    "destination",
+    "object_points",
+    "causal_joints",
+    "confidence",
+    "up",
+)
 
 
 def summarise(episodes: Iterable[Episode]) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def as_shown(window: Window) -> Episode:
     hidden = dict.fromkeys(
         ("contacts", "contact_points", "point_frame", "hand_parameters", "wrist_rotations", "T_world_object")
     )
+    hidden |= dict.fromkeys(("destination", "end_frame"))
     return replace(past, point=window.point, object_points=window.object_points, **hidden)  # type: ignore[arg-type]
 
 
