@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 
 from handcast.data.archives import read_arrays
@@ -21,6 +21,7 @@ from handcast.media.video import ArrayVideo
 VERSION = 1
 MOTION_FILE = "motion.npz"
 _SAMPLED = ("joints", "valid", "contacts", "T_world_camera", "wrist_rotations")
+_OPTIONAL = ("ends", "T_world_object", "object_points")
 _TARGETS = ("target", "destination")
 _OBSERVED = "observed_"
 
@@ -46,6 +47,13 @@ class Prediction(Sequence[Episode]):
     destination: Target | None = None
     # For the user: what was not found or not reached. The file does not keep these.
     remarks: tuple[str, ...] = ()
+    # The number of frames after which each sample's action is done and its hands hold still. It may exceed T, and is
+    # -1 where the model foresees no end. None from a model that does not predict it.
+    ends: Int[ndarray, " K"] | None = None
+    # The pose of the thing that is handled, if there is one.
+    T_world_object: Float[ndarray, "K T 4 4"] | None = None
+    # In the thing's own frame: points of the surface that was given, or else the corners of a box of its size.
+    object_points: Float[ndarray, "n 3"] | None = None
 
     def __len__(self) -> int:
         return len(self.joints)
@@ -57,6 +65,8 @@ class Prediction(Sequence[Episode]):
         past = self.observed
         return Episode(
             **{name: getattr(self, name)[sample] for name in _SAMPLED},
+            T_world_object=None if self.T_world_object is None else self.T_world_object[sample],
+            object_points=self.object_points,
             fps=self.fps,
             hand_model=self.hand_model,
             source="predicted",
@@ -87,6 +97,7 @@ class Prediction(Sequence[Episode]):
             past = replace(past, video=ArrayVideo(np.stack(list(past.video))))
         values, observed = to_record(past)
         arrays: dict[str, Any] = {name: getattr(self, name) for name in _SAMPLED}
+        arrays |= {name: array for name in _OPTIONAL if (array := getattr(self, name)) is not None}
         arrays |= {"fps": self.fps, "version": VERSION}
         arrays |= {"text": past.text, "hand_model": self.hand_model, "observed": json.dumps(values)}
         arrays |= {_OBSERVED + name: array for name, array in observed.items()}
@@ -114,7 +125,7 @@ class Prediction(Sequence[Episode]):
         with naming(path):
             with parsing(path, "a motion file"):
                 fields: Any = {name: Target.from_json(str(arrays[name])) for name in _TARGETS if name in arrays}
-            fields |= {name: arrays[name] for name in _SAMPLED}
+            fields |= {name: arrays[name] for name in (*_SAMPLED, *_OPTIONAL) if name in arrays}
             prediction = cls(
                 **fields,
                 fps=float(arrays["fps"]),
@@ -123,4 +134,6 @@ class Prediction(Sequence[Episode]):
             )
             if not list(prediction):  # Making each sample checks it.
                 raise HandcastError("it holds no samples; predict again")
+            if (ends := prediction.ends) is not None and (ends.shape != (len(prediction),) or ends.dtype.kind != "i"):
+                raise HandcastError("its ends are not one whole number for each sample; predict again")
         return prediction

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
+from handcast.data.episode import Episode
 from handcast.errors import HandcastError
-from handcast.geometry import invert, transform_points, unproject
+from handcast.geometry import invert, rigid, transform_points, unit, unproject
 from handcast.geometry.cameras import Intrinsics
 from handcast.hands.skeleton import SIDES
 
@@ -49,6 +50,15 @@ class Target:
         assert self.box is not None
         depth = transform_points(invert(T_world_camera), self.point[None])[0, 2]
         return transform_points(T_world_camera, unproject(K, self.box[[[0, 1], [2, 1], [2, 3], [0, 3]]], depth))
+
+    def pose(self, seen: Episode) -> Float[ndarray, "4 4"]:
+        """The thing's own frame as it stands: at the point, with z up, and x to the right of the last camera."""
+        camera = seen.T_world_camera[-1].astype(float)
+        up = unit(next(up for up in (self.up, seen.up, -camera[:3, 1]) if up is not None).astype(float))
+        # A camera that lies on its side has no level x axis.
+        across = camera[:3, 0] if abs(camera[:3, 0] @ up) < 0.9 else camera[:3, 1]
+        right = unit(across - up * (across @ up))
+        return rigid(np.stack([right, np.cross(up, right), up], 1), self.point)
 
     def to_json(self) -> str:
         return json.dumps(vars(self), default=ndarray.tolist)

@@ -13,6 +13,7 @@ from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.models.batching import Track
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.point import REACHED, homogeneous
+from handcast.models.motion.carrying import with_thing
 
 # The key of the point that takes the first one's place in a rollout, once that is reached. No network reads it.
 DESTINATION = "destination"
@@ -64,6 +65,7 @@ def finished(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: 
         poses = {name: getattr(prediction, name) for name in ("joints", "wrist_rotations")}
         still: Any = {name: np.where(waiting[:, None, None], values[:, :1], values) for name, values in poses.items()}
         prediction = replace(prediction, valid=prediction.valid | waiting, **still)
+    prediction = with_thing(prediction, grounding.target, aimed.observation.inputs.get("object_points"))
     return replace(prediction, target=grounding.target, destination=grounding.destination, remarks=said)
 
 
