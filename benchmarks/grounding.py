@@ -41,6 +41,19 @@ def as_photo(video, fov, crop=None):
     return track_footage(open_footage(video, fov, crop=crop).between(0, 1))
 
 
+def photos_of(data, table, track=as_photo):
+    """Each photo of a table of things, with its rows. A row's "box" is in the photo's pixels, or None."""
+    for video, group in groupby(rows_of(table), lambda row: row["video"]):
+        rows = list(group)
+        crop = tuple(map(int, rows[0].get("crop", "").split())) or None
+        photo = track(data / video, float(rows[0]["fov"]), crop)
+        scale, corner = np.tile(photo.video.upright_size[::-1], 2), np.tile((crop or (0, 0))[:2], 2)
+        for row in rows:
+            shares = [row[side] for side in ("left", "top", "right", "bottom")]
+            row["box"] = np.array(shares, float) * scale - corner if row["left"] else None
+        yield photo, rows
+
+
 def enters(prediction, box):
     """Whether the centroid of a hand's fingertips does, as the picture's camera sees it."""
     return is_in(box, prediction.joints[0][prediction.valid[0]][:, FINGERTIPS].mean(1), prediction.observed)
@@ -53,19 +66,15 @@ def is_in(box, points, photo):
 
 def score_things(model, data, table, sheets):
     own, found, other, reported, seconds, frames = [], [], [], [], [], []
-    for video, group in groupby(rows_of(table), lambda row: row["video"]):
-        rows, forecasts = list(group), []
-        crop = tuple(map(int, rows[0].get("crop", "").split())) or None
-        photo = as_photo(data / video, float(rows[0]["fov"]), crop)
+    for photo, rows in photos_of(data, table):
+        forecasts, video = [], rows[0]["video"]
         for row in rows:
             start = time.perf_counter()
             prediction = model.predict(photo, text=f"pick up the {row['thing']}", horizon=HORIZON)
             seconds.append((row is rows[0], time.perf_counter() - start))
-            if not row["left"]:
+            if (box := row["box"]) is None:
                 reported.append(prediction.target is None)
                 continue
-            shares = np.array([float(row[side]) for side in ("left", "top", "right", "bottom")])
-            box = shares * np.tile(photo.video.upright_size[::-1], 2) - np.tile((crop or (0, 0))[:2], 2)
             forecasts.append((prediction, box))
             own.append(enters(prediction, box))
             found.append(prediction.target is not None and is_in(box, prediction.target.point[None], photo))

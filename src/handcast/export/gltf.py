@@ -1,4 +1,4 @@
-"""Skinned, animated hands and their camera as binary glTF 2.0: metres, y up."""
+"""Skinned, animated hands, their camera and the thing that they handle, as binary glTF 2.0: metres, y up."""
 
 import json
 import struct
@@ -11,12 +11,13 @@ from scipy.spatial.transform import Rotation
 
 from handcast.data import Episode
 from handcast.export.rig import Rig, rigs, upright
-from handcast.geometry import rigid
+from handcast.geometry import rigid, unit
 from handcast.geometry.cameras import vertical_angle
+from handcast.geometry.hulls import face_normals, hull_triangles
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import BONE_STARTS, JOINT_NAMES, JOINTS, PIVOTS
 from handcast.hands.template import template
-from handcast.media.overlay import HAND_COLOURS
+from handcast.media.overlay import HAND_COLOURS, THING_COLOUR
 
 _COMPONENTS = {"float32": 5126, "uint16": 5123}
 _TYPES = {1: "SCALAR", 3: "VEC3", 4: "VEC4", 16: "MAT4"}
@@ -27,6 +28,8 @@ def write_glb(path: Path, episode: Episode) -> None:
     T_file_world, file = upright(episode), _Document(np.arange(len(episode)) / episode.fps)
     turned = episode.transformed(T_file_world)
     roots = [node for rig in rigs(turned) for node in _add_hand(file, rig)] + [_add_camera(file, turned)]
+    if turned.T_world_object is not None and turned.object_points is not None and len(turned.object_points):
+        roots.append(_add_thing(file, turned.T_world_object, turned.object_points))
     extras = {"text": episode.text, "source": episode.source, "T_file_world": T_file_world.tolist()}
     file.add("scenes", nodes=roots, extras=extras)
     path.write_bytes(file.packed())
@@ -99,13 +102,30 @@ def _add_mesh(file: _Document, rig: Rig) -> int:
         "JOINTS_0": file.accessor(np.array(PIVOTS)[strongest] * (weights > 0), "uint16", target=_VERTICES),
         "WEIGHTS_0": file.accessor(weights / weights.sum(1, keepdims=True), target=_VERTICES),
     }
-    # glTF's colours are linear.
-    surface = {"baseColorFactor": [*HAND_COLOURS[rig.side] ** 2.2, 1], "metallicFactor": 0, "roughnessFactor": 0.6}
-    material = file.add("materials", name=rig.name, pbrMetallicRoughness=surface)
+    material = _add_material(file, rig.name, HAND_COLOURS[rig.side])
     indices = file.accessor(faces.ravel(), "uint16", target=_INDICES)
     return file.add(
         "meshes", name=rig.name, primitives=[{"attributes": attributes, "indices": indices, "material": material}]
     )
+
+
+def _add_thing(file: _Document, poses: ndarray, points: ndarray) -> int:
+    triangles = hull_triangles(points)
+    # A sliver has no normal.
+    triangles = triangles[np.linalg.norm(face_normals(triangles), axis=-1) > 1e-12]
+    attributes = {
+        "POSITION": file.accessor(triangles.reshape(-1, 3), target=_VERTICES),
+        "NORMAL": file.accessor(unit(face_normals(triangles)).repeat(3, 0), target=_VERTICES),
+    }
+    surface = {"attributes": attributes, "material": _add_material(file, "thing", THING_COLOUR)}
+    mesh = file.add("meshes", name="thing", primitives=[surface])
+    return file.moving_node(poses[:, :3, 3], poses[:, :3, :3], name="thing", mesh=mesh)
+
+
+def _add_material(file: _Document, name: str, colour: ndarray) -> int:
+    # glTF's colours are linear.
+    surface = {"baseColorFactor": [*colour**2.2, 1], "metallicFactor": 0, "roughnessFactor": 0.6}
+    return file.add("materials", name=name, pbrMetallicRoughness=surface)
 
 
 def _add_camera(file: _Document, episode: Episode) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import repeat
+from itertools import repeat, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError
+from handcast.export.thing import Thing
 from handcast.files import PathLike, require_unused
 from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
 from handcast.geometry.cameras import BLANK_SIZE, Intrinsics, Size, centred_size, known_or_guessed
@@ -17,6 +18,7 @@ from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
 from handcast.media.overlay import CONTACT_COLOUR, DESTINATION_COLOUR, HAND_COLOURS
+from handcast.media.raster import Rendering
 from handcast.media.video import ArrayVideo, write_video
 
 LONGEST_SIDE = 960
@@ -39,13 +41,13 @@ def episode_frames(episode: Episode, caption: str = "") -> Iterator[Picture]:
     """An episode's own hands, over its video."""
     episode = _framed(episode, episode.joints[episode.valid])
     K, size = _canvas(episode)
-    for picture in _with_hands(_pictures(episode, size), K, episode, episode.T_world_camera):
+    for picture, _, _ in _with_hands(_pictures(episode, size), K, episode, episode.T_world_camera):
         overlay.draw_caption(picture, caption or episode.source)
         yield picture
 
 
 def forecast_frames(prediction: Prediction, recording: Episode, now: int) -> Iterator[Picture]:
-    """Up to a second of the hands observed until frame `now`, in pale colours, then sample 0.
+    """Up to a second of the hands observed until frame `now`, in pale colours, then sample 0 and its thing.
 
     Lines trace the fingertips of every sample, and what they were sent to is marked. The recording plays on behind
     the forecast for as long as it lasts, seen from its own camera, and then holds still.
@@ -59,34 +61,47 @@ def forecast_frames(prediction: Prediction, recording: Episode, now: int) -> Ite
     K, size = _canvas(shown)
     pictures, cameras = _pictures(shown, size), shown.T_world_camera
 
-    for picture in _with_hands(pictures, K, Episode(joints, valid), cameras[:before], pale=True):
+    for picture, _, _ in _with_hands(pictures, K, Episode(joints, valid), cameras[:before], pale=True):
         overlay.draw_caption(picture, "observed")
         yield picture
     tips = prediction.joints[..., FINGERTIPS, :].mean(-2)
-    for frame, picture in enumerate(_with_hands(pictures, K, prediction[0], cameras[before:])):
+    thing, end = None, -1 if prediction.ends is None else prediction.ends[0]
+    if prediction.T_world_object is not None and prediction.object_points is not None:
+        last = None if recording.video is None else next(_pictures(recording[now : now + 1], size))
+        thing = Thing(prediction, K, last, is_still=now == len(recording) - 1)
+        pictures = map(thing.behind, pictures, range(horizon))
+    for frame, hands in enumerate(_with_hands(pictures, K, prediction[0], cameras[before:])):
         view = invert(cameras[before + frame])
+        picture = thing.among(hands, frame, view) if thing else hands.colour
         for sample, side in np.argwhere(prediction.valid[:, frame])[::-1]:
             path = transform_points(view, tips[sample, : frame + 1, side])
             overlay.draw_path(picture, K, path, 0.5 * HAND_COLOURS[side] + 0.5 * (sample > 0), 1 + int(sample == 0))
-        _draw_targets(picture, K, view, prediction)
-        overlay.draw_caption(picture, f"forecast +{(frame + 1) / fps:.2f} s")
+        _draw_targets(picture, K, view, prediction, bool(thing and thing.moved[frame]))
+        overlay.draw_caption(picture, f"forecast +{(frame + 1) / fps:.2f} s" + ", done" * bool(0 <= end <= frame + 1))
         yield picture
 
 
 def comparison_frames(prediction: Prediction, truth: Episode) -> Iterator[Picture]:
-    """A forecast from an episode's first frame, over that still picture, beside what really follows."""
+    """A forecast from an episode's first frame, over that still picture, beside what really follows.
+
+    Whichever ends first holds its last picture.
+    """
     still = truth[:1]
     if truth.image_without_hands is not None:
         still = replace(still, video=ArrayVideo(truth.image_without_hands[None]))
-    pairs = zip(
-        forecast_frames(prediction, still, 0), episode_frames(truth, f"true future ({truth.source})"), strict=False
-    )
-    return (np.hstack(pair) for pair in pairs)
+    sides = forecast_frames(prediction, still, 0), episode_frames(truth, f"true future ({truth.source})")
+    shown: dict[int, Picture] = {}
+    for pair in zip_longest(*sides):
+        shown |= {side: picture for side, picture in enumerate(pair) if picture is not None}
+        yield np.hstack([shown[0], shown[1]])
 
 
-def _draw_targets(picture: Picture, K: Intrinsics, T_camera_world: ndarray, prediction: Prediction) -> None:
-    seen = prediction.observed
-    for target, colour in ((prediction.target, CONTACT_COLOUR), (prediction.destination, DESTINATION_COLOUR)):
+def _draw_targets(
+    picture: Picture, K: Intrinsics, T_camera_world: ndarray, prediction: Prediction, moved: bool
+) -> None:
+    """A thing that has `moved` leaves no mark behind."""
+    seen, thing = prediction.observed, None if moved else prediction.target
+    for target, colour in ((thing, CONTACT_COLOUR), (prediction.destination, DESTINATION_COLOUR)):
         if target is None:
             continue
         overlay.draw_marker(picture, K, transform_points(T_camera_world, target.point[None])[0], colour)
@@ -98,7 +113,7 @@ def _draw_targets(picture: Picture, K: Intrinsics, T_camera_world: ndarray, pred
 
 def _with_hands(
     pictures: Iterator[Picture], K: Intrinsics, hands: Episode, cameras: ndarray, pale: bool = False
-) -> Iterator[Picture]:
+) -> Iterator[Rendering]:
     from handcast.hands.registry import drawable_name, hand_model  # Here, so that a table need not wait for torch.
 
     model = hand_model(drawable_name(hands.hand_model))

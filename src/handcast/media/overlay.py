@@ -8,11 +8,12 @@ from numpy import ndarray
 from handcast.geometry import project
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.media.images import Picture
-from handcast.media.raster import NEAR, Mesh, render
+from handcast.media.raster import NEAR, Mesh, Rendering, render
 
 HAND_COLOURS = np.array([[0.4, 0.8, 1.0], [0.8, 0.4, 1.0]])
 CONTACT_COLOUR = np.array([1.0, 0.35, 0.1])
 DESTINATION_COLOUR = np.array([0.3, 0.9, 0.45])
+THING_COLOUR = np.array([1.0, 0.85, 0.4])
 
 
 def draw_hands(
@@ -23,13 +24,13 @@ def draw_hands(
     valid: Bool[ndarray, "2"],
     contacts: Float[ndarray, "2 V"] | None = None,
     pale: bool = False,
-) -> Picture:
+) -> Rendering:
     """A copy of the picture with shaded hands, given in the camera's frame. Contacts show in orange."""
     colours = (0.35 * HAND_COLOURS + 0.65 if pale else HAND_COLOURS)[:, None]
     if contacts is not None:
         colours = colours + contacts[..., None] * (CONTACT_COLOUR - colours)
     meshes = [Mesh(vertices[side], faces[side], colours[side], side + 1) for side in np.flatnonzero(valid).tolist()]
-    return render(meshes, K, picture.shape[:2], background=picture).colour
+    return render(meshes, K, picture.shape[:2], background=picture)
 
 
 def draw_path(picture: Picture, K: Intrinsics, points: Float[ndarray, "n 3"], colour: ndarray, width: int) -> None:

@@ -56,6 +56,7 @@ class Playground:
             self._hand = gui.add_dropdown("Hand", ("model's choice", "left", "right", "both"))
             self._samples = gui.add_number("Samples", 5, min=1, max=MOST_SAMPLES, step=1)
             self._horizon = gui.add_number("Frames ahead", 30, min=1, max=300, step=1)
+            self._whole = gui.add_checkbox("Until done", False, hint="The whole action, in place of so many frames")
             self._clear = gui.add_button("Clear the point", color="gray", visible=False)
             gui.add_button("Forecast from this frame").on_click(act(on_forecast))
             self._downloads = {name: gui.add_button(f"Download {name}", color="gray") for name in (MOTION_FILE, HANDS)}
@@ -70,7 +71,10 @@ class Playground:
 
     def options(self) -> dict[str, Any]:
         hand = None if self._hand.value == self._hand.options[0] else self._hand.value
-        counts = {"samples": int(self._samples.value), "horizon": int(self._horizon.value)}
+        counts = {
+            "samples": int(self._samples.value),
+            "horizon": "auto" if self._whole.value else int(self._horizon.value),
+        }
         return {"text": self.sentence.value, "point": self.point, "hand": hand} | counts
 
     def start(self, scene: Scene, sentence: str) -> None:

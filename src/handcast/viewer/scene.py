@@ -13,10 +13,11 @@ from handcast.data import Episode, Prediction
 from handcast.export.rig import upright
 from handcast.geometry import invert, project, transform_points, unit, unproject
 from handcast.geometry.cameras import BLANK_SIZE, known_or_guessed, vertical_angle
+from handcast.geometry.hulls import hull_triangles
 from handcast.hands.registry import drawable_name, hand_model
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.images import Picture, fit_within
-from handcast.media.overlay import CONTACT_COLOUR, HAND_COLOURS
+from handcast.media.overlay import CONTACT_COLOUR, HAND_COLOURS, THING_COLOUR
 
 _TRUE_COLOURS = np.array([[0.45, 0.85, 0.5]] * 2)
 _LONGEST_SIDE = 720
@@ -34,6 +35,8 @@ class Scene:
         # The last frame that the forecast observed.
         self.now = 0
         self._samples: list[Episode] = []
+        # The corners of each face of the forecast's thing, in its own frame.
+        self._thing: ndarray | None = None
         self._size = recording.size or BLANK_SIZE
         self.intrinsics = known_or_guessed(recording.intrinsics, self._size)
         self._nodes: dict[str, Any] = {}
@@ -62,6 +65,7 @@ class Scene:
         for name in [name for name in self._nodes if name.startswith("/sample")]:
             self._nodes.pop(name).remove()
         self.forecast, self.now, self._samples = forecast, now, list(islice(forecast, MOST_SAMPLES))
+        self._thing = None if forecast.object_points is None else hull_triangles(forecast.object_points).reshape(-1, 3)
 
     def mark(self, point: ndarray | None) -> None:
         position = np.zeros(3) if point is None else point
@@ -100,6 +104,7 @@ class Scene:
         for k, sample in enumerate(self._samples):
             shift, shown = apart * (k // 2 + 1) * (-1) ** k * right, k < samples
             self._draw_hands(f"/sample {k}", sample, step, shown, HAND_COLOURS, shift, faint=k > 0)
+            self._draw_thing(f"/sample {k}/thing", sample, step, shown, shift, faint=k > 0)
             for side in np.flatnonzero(sample.valid.all(0)) if len(sample) > 1 else ():
                 path = sample.joints[:, side, FINGERTIPS].mean(1)
                 style = {"colors": _rgb(HAND_COLOURS[side]), "thickness": 0.002 if k else 0.004}
@@ -135,6 +140,18 @@ class Scene:
                 }
                 style = {"opacity": 0.35 if faint else None, "cast_shadow": False, "receive_shadow": False}
                 self._show(f"{name}/{SIDES[side]} {part}", "mesh_simple", visible, style, **mesh)
+
+    def _draw_thing(self, name: str, sample: Episode, frame: int, shown: bool, shift: ndarray, faint: bool) -> None:
+        """It is see-through, since fingers may lie inside its hull. Before the forecast, it waits where that starts."""
+        if self._thing is None or sample.T_world_object is None:
+            return
+        pose = sample.T_world_object[max(0, min(frame, len(sample) - 1))]
+        style = {"vertices": self._thing, "faces": np.arange(len(self._thing), dtype=np.uint32).reshape(-1, 3)}
+        look = {"color": _rgb(THING_COLOUR), "opacity": 0.2 if faint else 0.7, "flat_shading": True}
+        look |= {"cast_shadow": False, "receive_shadow": False}
+        wxyz = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
+        visible = shown and frame < len(sample)
+        self._show(name, "mesh_simple", visible, style | look, wxyz=wxyz, position=pose[:3, 3] + shift)
 
     def _draw_camera(self, frame: int) -> None:
         self._view = view = self.recording.T_world_camera[frame]

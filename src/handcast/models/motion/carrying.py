@@ -15,6 +15,8 @@ from handcast.hands.skeleton import FINGERTIPS, SIDES, WRIST
 
 # Metres across, for a thing of which only a point is known.
 _SMALL = 0.04
+# Metres across, from which a thing is furniture: a hand may touch it, and it stays.
+_FURNITURE = 0.7
 # Metres from the thing's bounds to the fingertips' centroid: within which a hand that touches something touches it,
 # for the hand that was sent to it and for one that takes it over, somewhere else along it.
 _NEAR, _NEAR_TO_TAKE_OVER = 0.06, 0.15
@@ -38,7 +40,10 @@ def with_thing(prediction: Prediction, target: Target | None, surface: Float[nda
         # A picture does not show how deep a thing is.
         width, height = (_SMALL, _SMALL) if target.size is None else target.size
         shape = _CORNERS * [width, min(width, height), height]
-    poses = carried(prediction, rest, float(np.linalg.norm(shape, axis=-1).max()), target.held_by)
+    if np.ptp(shape, axis=0).max() < _FURNITURE or target.held_by:
+        poses = carried(prediction, rest, float(np.linalg.norm(shape, axis=-1).max()), target.held_by)
+    else:
+        poses = np.tile(rest, (*prediction.valid.shape[:2], 1, 1))
     return replace(prediction, T_world_object=poses.astype(np.float32), object_points=shape.astype(np.float32))
 
 
