@@ -5,6 +5,7 @@ import os
 import pickle
 from collections import defaultdict
 from contextlib import contextmanager
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -13,13 +14,15 @@ import torch
 from hypothesis import strategies
 from scipy.spatial.transform import Rotation
 
-from handcast import Episode
-from handcast.geometry import intrinsics_from_fov, rigid, transform_points
+from handcast import Episode, Prediction
+from handcast.data.target import Target
+from handcast.geometry import intrinsics_from_fov, rigid, transform_points, unproject
 from handcast.hands.model import HandPose
 from handcast.hands.registry import hand_model
 from handcast.hands.template import template
 from handcast.media.video import write_video
 from handcast.models.handworld.config import HandWorldConfig
+from handcast.models.motion.carrying import with_thing
 from handcast.models.world_base.config import Tower
 
 seeds = strategies.integers(0, 2**32 - 1)
@@ -116,6 +119,23 @@ def full_episode(seed=0, frames=50):
         object_points=joints[-1, 1, 4::4].mean(0) + rng.uniform(-0.03, 0.03, (40, 3)),
         up=[0, -1, 0],
     )
+
+
+def scripted_lift():
+    """A forecast of 12 frames, in which the right hand comes to a green thing, holds it from frame 4, and lifts it."""
+    picture, K = np.full((1, 48, 64, 3), 90, np.uint8), intrinsics_from_fov(60, (48, 64))
+    picture[0, 28:37, 28:37] = 20, 200, 20
+    target = Target(unproject(K, np.array([32.0, 32]), 0.5), "thing", [27.5, 27.5, 36.5, 36.5], 0.9, [0.08, 0.08])
+    frames, joints = np.arange(-1, 12), moving_hands(0, 1).repeat(13, 0)
+    joints += target.point - joints[0, 1, 4::4].mean(0)
+    joints[:, 1, :, 0] += 0.025 * (4 - frames).clip(0)[:, None]
+    joints[:, 1, :, 1] -= 0.02 * (frames - 5).clip(0)[:, None]
+    contacts = np.zeros((1, 12, 2, hand_model().vertex_count), np.float32)
+    contacts[:, 4:, 1, :9] = 0.9
+    cameras, rotations = np.tile(np.eye(4), (1, 12, 1, 1)), np.tile(np.eye(3), (1, 12, 2, 1, 1))
+    seen = Episode(joints[:1], video=picture, intrinsics=K)
+    hands = Prediction(joints[None, 1:], np.ones((1, 12, 2), bool), contacts, cameras, rotations, 30, seen)
+    return replace(with_thing(hands, target, None), target=target, ends=np.array([12]))
 
 
 def write_egodex(path, joints=None, video_frames=None, confidence=None, **attributes):

@@ -8,7 +8,7 @@ import bvhio
 import numpy as np
 import pytest
 import trimesh
-from factories import full_episode, random_transform, seeds, unavailable
+from factories import full_episode, random_transform, scripted_lift, seeds, unavailable
 from hypothesis import given
 from numpy.testing import assert_allclose
 
@@ -28,8 +28,10 @@ def awkward():
     return replace(episode, joints=joints, valid=valid, fps=24).transformed(random_transform(rng))
 
 
-@pytest.fixture(params=["rigid", "awkward", "one hand, one frame", "real"])
+@pytest.fixture(params=["rigid", "awkward", "one hand, one frame", "with a thing", "real"])
 def episode(request):
+    if request.param == "with a thing":
+        return scripted_lift()[0]
     if request.param == "real":
         return handcast.read(min((request.getfixturevalue("real_data") / "egodex").rglob("*.hdf5")))[:20]
     if request.param == "awkward":
@@ -69,6 +71,8 @@ def test_a_glb_is_valid_and_three_js_finds_our_joints_and_skin(episode, tmp_path
 
     turned = episode.transformed(np.array(report["extras"]["T_file_world"]))
     assert_allclose(report["places"]["camera"], turned.T_world_camera[:, :3, 3], atol=1e-4)
+    if episode.T_world_object is not None:
+        assert_allclose(report["places"]["thing"], turned.T_world_object[:, :3, 3], atol=1e-4)
     skin, valid = np.array(report["places"]["left_hand"]), episode.valid[:, 0]
     assert np.linalg.norm(skin - hand_model().skin(turned.joints, turned.valid)[:, 0], axis=-1)[valid].mean() < 0.004
     assert np.ptp(skin[~valid], axis=1).max(initial=0) < 1e-6

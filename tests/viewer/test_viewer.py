@@ -3,12 +3,13 @@
 import io
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import msgspec
 import numpy as np
 import pytest
 import viser
-from factories import full_episode, unavailable
+from factories import full_episode, scripted_lift, unavailable
 from numpy.testing import assert_allclose
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -17,6 +18,7 @@ from websockets.sync.client import connect
 
 import handcast
 from handcast.grounding.depth import Scene
+from handcast.viewer import scene
 
 MARKUP = '<img src="x" onerror="document.title=1"> **{1 + 1}**'
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
@@ -88,6 +90,19 @@ def test_browse_type_click_forecast_and_download(page, tiny_model, tmp_path):
     assert_allclose(handcast.Prediction.load(tmp_path / "motion.npz").joints, expected.joints, atol=1e-5)
     assert (tmp_path / "hands.glb").read_bytes()[:4] == b"glTF"
     assert page.title() != "1" and all(url.startswith((viewer.url, "data:", "blob:")) for url in requested)
+
+
+def test_the_thing_moves_with_playback_and_hides_with_its_sample():
+    lift, client = scripted_lift(), Mock()
+    client.scene.add_mesh_simple.side_effect = lambda name, **state: Mock(**state)
+    view = scene.Scene(client, lift.observed, print)
+    view.set_forecast(lift, 0)
+    for frame, step in ((0, 0), (9, 8), (12, 11)):
+        view.draw(frame, 1, True, 0)
+        assert_allclose((thing := view._nodes["/sample 0/thing"]).position, lift.T_world_object[0, step, :3, 3])
+    assert_allclose(np.ptp(thing.vertices, axis=0), 0.08, atol=1e-6)
+    view.draw(9, 0, True, 0)
+    assert thing.visible is False
 
 
 def gets_a_session(viewer, origin):
