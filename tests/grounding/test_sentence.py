@@ -27,6 +27,12 @@ from handcast.grounding.sentence import Name, read_instruction
         ("pour water from the kettle into the cup", "kettle", "cup"),
         ("fill the mug from the bottle", "bottle", "mug"),
         ("put it in the box", None, "box"),
+        ("pull the drawer open", "drawer", None),
+        ("flip open the laptop", "laptop", None),
+        ("close the open drawer", "open drawer", None),
+        ("turn the knob counter-clockwise with your left hand", "knob", None),
+        ("pull the drawer toward you", "drawer", None),
+        ("take the plate and wash it", "plate", None),
         ("wave", None, None),
         ("raise your left hand", None, None),
         ("", None, None),
@@ -58,7 +64,7 @@ def test_a_hands_side_is_told_from_a_things(text, hand, place):
 
 
 def test_tools_parts_and_what_is_held():
-    for text in ("cut the onion with the knife", "use the knife to cut the onion"):
+    for text in ("cut the onion with the knife", "use the knife to cut the onion", "take the knife and cut the onion"):
         assert (read_instruction(text).thing, read_instruction(text).tool) == (Name("onion"), Name("knife"))
     assert read_instruction("turn the cup with white dots").tool is None
     for text in ("unscrew the lid of the jar", "take the lid off the jar"):

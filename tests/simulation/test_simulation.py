@@ -20,7 +20,7 @@ from handcast.hands.skeleton import SIDES, bone_lengths
 from handcast.media.video import VideoFile
 from handcast.simulation.actions import ACTIONS
 from handcast.simulation.episodes import Simulator, stage
-from handcast.simulation.objects import KINDS, make_thing
+from handcast.simulation.kinds import KINDS, make_thing
 from handcast.simulation.scenes import choose_things
 
 
@@ -58,10 +58,10 @@ def test_distances_agree_with_the_meshes_that_are_drawn(seed, kind):
 @pytest.mark.parametrize("name", ACTIONS)
 @pytest.mark.parametrize("seed", range(2))
 def test_hands_fitted_to_the_joints_touch_where_labelled_and_sink_into_nothing(name, seed):
-    _, cast, performed, take = stage(ACTIONS[name], np.random.default_rng(seed))
+    line, cast, performed, take = stage(ACTIONS[name], np.random.default_rng(seed))
     skin = skin_of(take.joints)[:, take.present]
     gaps = np.min([body.distance(poses[:, None], skin) for body, poses in take.bodies.items()], 0)
-    assert min(gaps.min(), skin[..., 2].min()) > -0.005
+    assert min(gaps.min(), line.seat.table_gap(skin).min()) > -0.005
     contacts = take.contacts[:, take.present]
     assert gaps[contacts].max() < 0.0041 and gaps[~contacts].min() > 0.0039
     assert take.contacts[performed.contact, cast.side].any() and not take.contacts[:, ~take.present].any()
@@ -89,7 +89,8 @@ def test_objects_move_only_when_touched_and_then_with_the_hand(episodes):
 
 
 def test_reaches_have_one_speed_peak_and_the_hand_opens_before_it_closes(episodes):
-    for episode in (e for e in episodes if e.labels["action"] in ("pick up", "shake", "pour", "twist")):
+    reaches = (e for e in episodes if e.labels["start"] == "empty")
+    for episode in (e for e in reaches if e.labels["action"] in ("pick up", "shake", "pour", "twist")):
         joints = episode.joints[: episode.point_frame + 1, SIDES.index(episode.labels["hand"])]
         speed = np.linalg.norm(np.diff(joints[:, 0], axis=0), axis=-1)
         moving = speed[speed > 1e-5]

@@ -13,8 +13,10 @@ from handcast.grounding.colours import COLOURS
 
 _LONGEST = 1000
 _DETERMINER = "the|an?|this|that|these|those|my|your|his|her|its|our|their|some|another|each|any"
-_INTO, _ONTO = "into|inside|in", "on top of|onto|upon|on|over to|to|towards?|over|above|under|underneath"
-_BESIDE = "next to|close to|in front of|(?:to|on) the (?:left|right) of|beside|near|by|behind|against|below|beneath"
+_INTO, _ONTO = "into|inside|in", "on top of|onto|upon|on|to|towards?|over|above|under|underneath"
+_BESIDE = (
+    "next to|close to|over to|in front of|(?:to|on) the (?:left|right) of|beside|near|by|behind|against|below|beneath"
+)
 _FROM, _WITH = "out of|off of|off|from", "with|using"
 _PARTICLE = "up|down|away|back|out|aside|apart|around|across|along|through|at|for|forwards?|backwards?|together|there"
 _PREPOSITION = "|".join((_BESIDE, _ONTO, _INTO, _FROM, _WITH, _PARTICLE))
@@ -27,10 +29,16 @@ _PLACES = {
     "far": "far|f[au]rther|f[au]rthest|rear",
 }
 _NO_NAME = (
-    "it|them|me|him|one|hands?|(?:one|other) hand|(?:left|right)(?: hand)?(?: side)?|middle|cent(?:re|er)|half|bit|air|"
+    "it|them|me|you|him|one|hands?|(?:one|other) hand|(?:left|right)(?: hand)?(?: side)?|middle|cent(?:re|er)|half|bit|"
+    "air|"
 )
 _UNSAID = (
     r"\b(?:please|now|again|what(?:ever)?(?: is|'s)|(?:that|which) (?:is|are)|(?:slow|gent|careful|quick|firm)ly)\b"
+)
+# These tell how or with what result, unless a noun follows: "pull the drawer open", but "the open drawer".
+_MANNER = (
+    r"(?<![\w'-])(?:open|shut|closed|clean|dry|well|(?:anti|counter)?[- ]?clockwise)"
+    rf"(?=$| (?:{_DETERMINER}|{_PREPOSITION})\b)"
 )
 _LEAD = (
     r"(?:(?:(?:the|a) )?(?:person|user|wearer|man|woman)|i'll|i'm|i|you|he|she|we|they|can|could|would|will|am|is|are|"
@@ -46,7 +54,10 @@ _IN_HAND = re.compile(rf"\bin (?:(?:{_DETERMINER}) )?(?:\w+ )?hand\b|\b(?:that )
 _TAKING = "pick|grab|tak|took|lift|grasp|get|fetch|reach|collect|touch|rais"
 _PLACING = "put|plac|set|lay|drop"
 _POURING = "pour|empt|tip"
-_MOVING = f"{_PLACING}|{_POURING}|mov|bring|carr|add|insert|slid|push|pull|drag|stack|hang|return|throw|toss|transfer"
+_MOVING = (
+    f"{_PLACING}|{_POURING}|mov|bring|carr|add|insert|slid|push|pull|drag|stack|hang|return|throw|toss|transfer|shift"
+)
+_WORKING = "cut|slic|chop|carv|wip|clean|scrub|rub|wash|polish|stir"
 
 
 @dataclass(frozen=True)
@@ -94,7 +105,15 @@ def read_instruction(text: str) -> Instruction:
     first, *later = [read for read in map(_read_clause, clauses) if read.names_anything] or [Instruction()]
     if first.thing and not first.destination and later and later[0].thing in (None, first.thing):
         first = replace(first, destination=later[0].destination, beside=later[0].beside)
+    elif first.holding is False and later and _is_work(later[0], clauses):
+        first = replace(first, thing=later[0].thing, tool=first.thing)
     return replace(first, hand=None if not sides else sides.pop() if len(sides) == 1 else "both")
+
+
+def _is_work(read: Instruction, clauses: list[str]) -> bool:
+    """Whether this was read from a clause such as "cut the loaf", which leaves its tool to an earlier one."""
+    clause = next(clause for clause in clauses if _read_clause(clause) == read)
+    return read.tool is None and bool(re.match(f"(?:{_LEAD})*(?:{_WORKING})", clause))
 
 
 def _read_clause(clause: str) -> Instruction:
@@ -103,7 +122,7 @@ def _read_clause(clause: str) -> Instruction:
     # "use the knife to cut the onion" is "cut the onion with the knife".
     clause = re.sub(f"^(?:{_LEAD})*", "", re.sub(r"^us(?:e|es|ing) (.+?) to (.+)", r"\2 with \1", clause))
     verb, _, rest = ("", "", clause) if re.match(rf"(?:{_DETERMINER}|{_ADJECTIVE}) ", clause) else clause.partition(" ")
-    groups = _groups(rest)
+    groups = _groups(" ".join(re.sub(rf"\b((?:{_DETERMINER}) \S+)|{_MANNER}", r"\1", rest).split()))
     if not groups:
         return Instruction()
 

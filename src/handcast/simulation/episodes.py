@@ -8,30 +8,33 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-from numpy import ndarray
 from numpy.random import Generator
 
 from handcast.data import Dataset, Episode
 from handcast.data.writing import new_dataset, store_video
 from handcast.errors import HandcastError
 from handcast.files import PathLike
-from handcast.geometry import intrinsics_from_fov, invert, project, transform_points
+from handcast.geometry import intrinsics_from_fov
 from handcast.geometry.cameras import Size
-from handcast.hands.skeleton import SIDES
+from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.video import ArrayVideo
 from handcast.parallel import in_parallel, torch_threads
 from handcast.progress import with_progress
-from handcast.simulation.actions import ACTIONS, Action, Cast, Performed
+from handcast.simulation.actions import ACTIONS, Action
+from handcast.simulation.cast import Cast, Performed
 from handcast.simulation.filming import Film, head_path
 from handcast.simulation.grasps import UP, Unworkable
 from handcast.simulation.room import ROOMS, room
 from handcast.simulation.scenes import choose_things, instruction, lay_out
+from handcast.simulation.seat import Seat
 from handcast.simulation.take import Take, finish
 from handcast.simulation.timeline import FPS, Timeline
 
 SIZE = (128, 224)
 # The fewest frames in an episode: enough for 13 observed and 36 predicted.
 _SHORTEST = 49
+# The frame by which every action has ended.
+LONGEST = 165
 _OBJECT_POINTS = 256
 
 
@@ -43,6 +46,8 @@ class Simulator:
     size: Size = SIZE
     # Episodes take these in turn.
     actions: Sequence[str] = tuple(ACTIONS)
+    # Without it the motion is the same, and half of the sentences name other things.
+    video: bool = True
 
     def __post_init__(self) -> None:
         if self.seed < 0:
@@ -59,33 +64,44 @@ class Simulator:
         # Sums can round differently on more threads, and a worker process has one.
         with torch_threads(1):
             line, cast, performed, take = stage(ACTIONS[name], rng)
-        cameras, number = head_path(take, line, rng), int(rng.integers(ROOMS))
-        film = Film(take, line.streams, room(number), cameras, rng)
-        K = intrinsics_from_fov(_field_of_view(take, cameras[0], rng), self.size)
+        # Pictures and words draw from streams of their own, so that nothing else depends on them.
+        looks, words = rng.spawn(2)
+        (cameras, fov), number = head_path(take, line, SIZE[1] / SIZE[0], rng), int(rng.integers(ROOMS))
+        K, video, empty = intrinsics_from_fov(fov, self.size), None, None
+        if self.video:
+            film = Film(take, line, room(number), cameras, looks)
+            video = ArrayVideo(np.stack([film.picture(t, K, self.size) for t in range(len(cameras))]), is_whole=True)
+            empty = film.picture(0, K, self.size, hands=False)
         touching = take.skin[performed.contact, cast.side][take.contacts[performed.contact, cast.side]]
+        destination = performed.destination
+        if isinstance(destination, int):
+            destination = take.joints[destination, cast.side, FINGERTIPS].mean(0)
         return Episode(
             take.joints,
             np.tile(take.present, (len(cameras), 1)),
             cameras,
             K,
-            text=instruction(ACTIONS[name], cast, line.things, rng),
+            text=instruction(ACTIONS[name], cast, line.things, words, any_nouns=not self.video),
             fps=FPS,
             name=f"simulated-{self.seed}-{index}",
             source="simulated",
-            video=ArrayVideo(np.stack([film.picture(t, K, self.size) for t in range(len(cameras))]), is_whole=True),
+            video=video,
             up=UP,
             contacts=take.contacts,
-            point=touching.mean(0),
+            point=touching.mean(0) if performed.spot is None else performed.spot,
             point_frame=performed.contact,
+            destination=destination,
+            end_frame=performed.end,
             object_points=performed.body.surface_points(_OBJECT_POINTS, rng),
             T_world_object=take.bodies[performed.body],
-            image_without_hands=film.picture(0, K, self.size, hands=False),
+            image_without_hands=empty,
             labels={
                 "task": f"{name} {cast.target.kind}",
                 "object": cast.target.kind,
                 "action": name,
                 "scene": f"room-{number}",
                 "hand": SIDES[cast.side],
+                "start": "holding" if cast.held else "empty",
             },
         )
 
@@ -96,13 +112,15 @@ def simulate(
     *,
     size: Size = SIZE,
     actions: Sequence[str] = tuple(ACTIONS),
+    video: bool = True,
     workers: int | None = 1,
 ) -> Iterator[Episode]:
     """A stream of episodes with their frames in memory; it has no end unless `episodes` says.
 
-    `size` is the pictures' height and width. `workers=None` uses one process a core.
+    `size` is the pictures' height and width. `video=False` gives the same motion with no pictures, much sooner.
+    `workers=None` uses one process a core.
     """
-    return in_parallel(Simulator(seed, size, actions).episode, _indices(episodes), workers)
+    return in_parallel(Simulator(seed, size, actions, video).episode, _indices(episodes), workers)
 
 
 def write_simulated(path: PathLike, simulator: Simulator, episodes: int, workers: int | None = None) -> Dataset:
@@ -117,26 +135,24 @@ def write_simulated(path: PathLike, simulator: Simulator, episodes: int, workers
 
 def stage(action: Action, rng: Generator) -> tuple[Timeline, Cast, Performed, Take]:
     """Draw scenes until the action works in one. The things outlast many layouts, so few kinds are favoured."""
+    held = bool(rng.random() < action.held)
+    wording = str(rng.choice(action.wordings.fitting(held)))
     while True:
         things = choose_things(action, rng)
-        for _ in range(6):
+        for _ in range(8):
             try:
-                poses = lay_out(things, rng)
-                # The nearer hand is the likelier one.
-                side = int(poses[things[0]][0, 3] + rng.normal(0, 0.12) > 0)
-                line, cast = Timeline(poses, rng), Cast(side, things[0], things[1], int(rng.integers(1, 13)))
+                seat = Seat(rng)
+                poses, side = lay_out(things, seat, rng)
+                line = Timeline(poses, seat, rng)
+                cast = Cast(side, things[0], things[1], int(rng.integers(0, 5)), held, wording)
                 performed = action.perform(line, cast)
+                if performed.end > LONGEST:
+                    raise Unworkable
                 take = finish(line, max(performed.end + int(rng.integers(3, 10)), _SHORTEST), rng)
             except Unworkable:
                 continue
-            return line, cast, performed, take
-
-
-def _field_of_view(take: Take, camera: ndarray, rng: Generator) -> float:
-    """A random one that shows every object in the first picture, at the default shape."""
-    centres = np.stack([poses[0, :3, 3] + body.height / 2 * UP for body, poses in take.bodies.items()])
-    reach = np.abs(project(np.eye(3), transform_points(invert(camera), centres))) * [1, SIZE[1] / SIZE[0]]
-    return max(rng.uniform(70, 105), 2 * np.degrees(np.arctan(reach.max() + 0.12)))
+            if take.contacts[performed.contact, side].any():
+                return line, cast, performed, take
 
 
 def _stored(simulator: Simulator, folder: Path, index: int) -> Episode:

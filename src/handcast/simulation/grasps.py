@@ -66,7 +66,7 @@ def plan_touch(
     person: Person, side: int, body: Body, T_world_body: ndarray, posture: Posture, rotation: ndarray, line: ndarray
 ) -> Grasp:
     """Slide the hand, index fingertip first, along a line (a point, then a direction) until it touches."""
-    tip, skin = person.joints(np.stack([[posture] * 2]))[0, side, 8], person.one_skin(side, posture[None])[0]
+    tip, skin = person.one_joints(side, posture[None])[0, 8], person.one_skin(side, posture[None])[0]
     T_world_wrist = _slide(skin, rigid(rotation, line[0] - rotation @ tip), line[1], body, T_world_body, -_GIVE)
     return Grasp(invert(T_world_body) @ T_world_wrist, line[1] @ rotation, posture, posture)
 
@@ -76,25 +76,33 @@ def _pinch(
 ) -> tuple[Grasp, Posture]:
     """From above, between the tips of thumb and fingers. Also returns the furthest that they may close."""
     closures = np.linspace(0, 1, 11)
-    joints = person.joints(_closing(closures)[:, None].repeat(2, 1))[:, side]
+    joints = person.one_joints(side, _closing(closures))
     thumbs, fingers = joints[:, 4], (joints[:, 8] + joints[:, 12]) / 2
     apertures = np.linalg.norm(fingers - thumbs, axis=-1)
-    holding, opened = np.interp(-grip.width - np.array([0.012, rng.uniform(0.04, 0.058)]), -apertures, closures)
+    # People open by more for a small thing than for a large one.
+    aperture = grip.width + 0.012
+    widest = aperture + max(0.047 - 0.28 * aperture, 0.028) + rng.uniform(0, 0.008)
+    holding, opened = np.interp([-aperture, -widest], -apertures, closures)
     thumb, finger = (np.array([np.interp(holding, closures, x) for x in tips.T]) for tips in (thumbs, fingers))
     across = unit(finger - thumb)
     approach = unit(np.cross(across, np.cross(-UP, across)))
 
-    centre, sense = T_world_body[:3, 3] + grip.height * T_world_body[:3, 2], inward(side)
-    forward = heading(side, centre)
-    world_across = turn(UP, sense * rng.uniform(-0.3, 0.4)) @ forward
-    if not grip.round:
+    centre, sense = transform_points(T_world_body, np.array([[*grip.at, grip.height]]))[0], inward(side)
+    forward, down = heading(side, centre), -UP
+    world_across = turn(UP, sense * rng.uniform(-0.1, 0.2)) @ forward
+    if grip.lean:
+        _, world_across, down = (T_world_body[:3, :3] @ turn(np.eye(3)[0], grip.lean) * [1, 1, -1]).T
+    elif not grip.round:
         world_across = T_world_body[:3, 1] * np.sign(T_world_body[:3, 1] @ world_across)
         if world_across @ forward < 0.6:
             raise Unworkable
-    # The hand rolls a little outward, as a forearm prefers.
-    world_approach = turn(world_across, sense * rng.uniform(0.0, 0.3)) @ -UP
+    # The hand rolls a little outward, as a forearm prefers, where the table leaves room.
+    world_approach = turn(world_across, sense * rng.uniform(0.08, 0.22) * min(1, centre[2] / 0.06)) @ down
     rotation = _frame(world_across, world_approach) @ _frame(across, approach).T
-    T_body_wrist = invert(T_world_body) @ rigid(rotation, centre - rotation @ (finger + thumb) / 2)
+    T_world_wrist = rigid(rotation, centre - rotation @ (finger + thumb) / 2)
+    swept = joints[(closures > opened - 0.1) & (closures < holding + 0.1)]
+    T_world_wrist[2, 3] += max(0, 0.006 - transform_points(T_world_wrist, swept)[..., 2].min())
+    T_body_wrist = invert(T_world_body) @ T_world_wrist
     start, usual, limit = _closing(np.array([opened, holding + 0.08, holding + 0.3]))
     return Grasp(T_body_wrist, approach, start, usual), limit
 
@@ -104,7 +112,7 @@ def _wrap(
 ) -> tuple[Grasp, Posture]:
     """From the side, thumb up, with the body as deep in the hand as it will go."""
     centre, sense = T_world_body[:3, 3] + grip.height * UP, inward(side)
-    forward = turn(UP, sense * rng.uniform(-0.5, -0.1)) @ heading(side, centre)
+    forward = turn(UP, sense * rng.uniform(-0.4, -0.2)) @ heading(side, centre)
     rotation = palm_down(forward, rng.uniform(-0.15, 0), sense * np.pi / 2)
     approach, skin = unit(np.array([0, 0.7, -0.7])), person.one_skin(side, CUPPED[None])[0]
     hollow = np.array([0, 0.9 * person.palm_length + grip.width / 2, -0.02 - grip.width / 2])

@@ -45,6 +45,9 @@ POINTING = _posture(
 FLAT = _posture(
     [0.0, 0.3, 0.1, 0.1], [-0.08, 0.15, 0.15, 0.1], [0, 0.18, 0.2, 0.1], [0.07, 0.15, 0.15, 0.1], [0.15, 0.1, 0.1, 0.1]
 )
+LOOSE_FIST = _posture(
+    [0.45, 0.15, 0.35, 0.35], [0, 0.8, 1.2, 0.6], [0, 0.9, 1.3, 0.6], [0.03, 0.95, 1.3, 0.6], [0.08, 0.95, 1.2, 0.6]
+)
 
 
 class Person:
@@ -69,6 +72,9 @@ class Person:
         fingers[:, 0] = spreads @ fingers[:, 0]
         rotations = torch.tensor(fingers.reshape(len(postures), 2, 15, 3, 3), dtype=torch.float32)
         return self.model.joints(self.shape, HandPose(torch.zeros(2, 3), torch.eye(3), rotations)).numpy()
+
+    def one_joints(self, side: int, postures: Float[ndarray, "n 5 4"]) -> Float[ndarray, "n 21 3"]:
+        return self.joints(postures[:, None].repeat(2, 1))[:, side]
 
     def skin(self, postures: Float[ndarray, "n 2 5 4"]) -> Float[ndarray, "n 2 V 3"]:
         """By way of the joints, so that it is the skin that anyone gets who fits the episode's joints."""

@@ -10,8 +10,6 @@ from numpy import ndarray
 
 from handcast.media.raster import Mesh
 
-_SEGMENTS = 16
-
 
 @dataclass(frozen=True)
 class Lathe:
@@ -28,9 +26,11 @@ class Lathe:
         # A sharp corner gets two rings of vertices, so that shading does not round it.
         heading = np.unwrap(np.arctan2(*np.diff(self.profile, axis=0).T))
         rings = self.profile.repeat(1 + np.pad(np.abs(np.diff(heading)) > 0.9, 1), axis=0)
-        angles = np.linspace(0, 2 * np.pi, _SEGMENTS, endpoint=False)
-        vertices = rings[:, None, [0, 0, 1]] * np.stack([np.cos(angles), np.sin(angles), np.ones(_SEGMENTS)], -1)
-        here = np.arange(len(rings) * _SEGMENTS).reshape(-1, _SEGMENTS)
+        # Enough sides to stay within a millimetre of the solid.
+        segments = 16 if self.profile[:, 0].max() < 0.053 else 28
+        angles = np.linspace(0, 2 * np.pi, segments, endpoint=False)
+        vertices = rings[:, None, [0, 0, 1]] * np.stack([np.cos(angles), np.sin(angles), np.ones(segments)], -1)
+        here = np.arange(len(rings) * segments).reshape(-1, segments)
         beside = np.roll(here, -1, 1)
         quads = np.stack([here[:-1], beside[:-1], beside[1:], here[1:]], -1)[np.diff(rings, axis=0).any(1)]
         return Mesh(vertices.reshape(-1, 3), _triangles(quads.reshape(-1, 4)), self.colour)

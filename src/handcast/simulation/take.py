@@ -8,8 +8,8 @@ from numpy import ndarray
 from numpy.random import Generator
 from scipy.ndimage import gaussian_filter1d
 
-from handcast.geometry import transform_points, unit
-from handcast.simulation.grasps import UP, Unworkable
+from handcast.geometry import transform_points
+from handcast.simulation.grasps import Unworkable
 from handcast.simulation.objects import NEARBY, Body
 from handcast.simulation.timeline import FPS, Timeline
 
@@ -17,8 +17,8 @@ from handcast.simulation.timeline import FPS, Timeline
 TOUCHING, DEEPEST = 0.004, 0.004
 # Metres a second: the peak speeds of people's wrists in table-top grasps.
 PEAK_SPEEDS = (0.65, 2.2)
-FOREARM = 0.27
-SHOULDERS = np.array([[-0.2, -0.16, 0.22], [0.2, -0.16, 0.22]])
+# The chance that a hand with nothing to do is in the scene.
+_IDLE_HAND = 0.7
 
 
 @dataclass(frozen=True)
@@ -34,27 +34,31 @@ class Take:
 def finish(line: Timeline, frames: int, rng: Generator) -> Take:
     """Raises `Unworkable` if hands, arms or objects pass through each other or the table, or if a
     hand is slower or faster than people are."""
-    wrists, postures, present = line.wrists[:frames].copy(), line.postures[:frames], line.present
-    peaks = FPS * np.linalg.norm(np.diff(wrists[..., :3, 3], axis=0), axis=-1).max(0)
-    if not all(PEAK_SPEEDS[0] < peak < PEAK_SPEEDS[1] for peak in peaks[peaks > 0]):
+    peaks = FPS * np.linalg.norm(np.diff(line.wrists[:frames, :, :3, 3], axis=0), axis=-1).max(0)
+    if not all(PEAK_SPEEDS[0] < peak < PEAK_SPEEDS[1] for peak in peaks[line.present]):
         raise Unworkable
-    for side in (0, 1):
-        if peaks[side] == 0:  # A hand with nothing to do still drifts a little.
-            wrists[:, side, :2, 3] += wander(rng, frames, 2, 0.002)
-    bodies = {body: poses[:frames] for body, poses in line.bodies.items()}
-    joints = transform_points(wrists, line.person.joints(postures))
-    elbows = _elbows(wrists)
-    _check_roughly(line, joints[:, present], elbows[:, present], bodies)
+    bodies, postures = {body: poses[:frames] for body, poses in line.bodies.items()}, line.postures[:frames]
+    _check_things(line, bodies)
+    limbs = [_limb(line, side, frames) for side in np.flatnonzero(line.present)]
+    if not all(_is_clear(limb, limbs[:index], bodies, -DEEPEST) for index, limb in enumerate(limbs)):
+        raise Unworkable
+    if len(limbs) == 1 and rng.random() < _IDLE_HAND:
+        _add_idle_hand(line, limbs, bodies, frames, rng)
+    wrists, present = line.wrists[:frames], line.present
+    elbows = np.stack([line.seat.elbows(side, wrists[:, side]) for side in (0, 1)], 1)
 
     # Postures are held for most frames, so each is skinned once.
     changed = np.append(True, np.diff(postures, axis=0).any((1, 2, 3)))
-    skin = transform_points(wrists.astype(np.float32), line.person.skin(postures[changed])[changed.cumsum() - 1])
+    distinct, which = line.person.joints(postures[changed]), changed.cumsum() - 1
+    joints = transform_points(wrists, distinct[which])
+    skins = line.person.model.skin(distinct, np.ones((len(distinct), 2), bool))
+    skin = transform_points(wrists.astype(np.float32), skins[which])
     gaps = np.full(skin.shape[:-1], NEARBY)
     for body, poses in bodies.items():
         near = present & (body.distance(poses[:, None], joints).min(-1) < NEARBY)
         at, _ = np.nonzero(near)
         gaps[near] = np.minimum(gaps[near], body.distance(poses[at], skin[near]))
-    if min(gaps.min(), skin[:, present, :, 2].min()) < -DEEPEST:
+    if min(gaps.min(), line.seat.table_gap(skin[:, present]).min()) < -DEEPEST:
         raise Unworkable
     return Take(joints, skin, elbows, gaps < TOUCHING, present, bodies)
 
@@ -64,31 +68,40 @@ def wander(rng: Generator, frames: int, channels: int, size: float) -> Float[nda
     return 6.5 * size * gaussian_filter1d(rng.normal(size=(frames + 96, channels)), 12, axis=0)[48:-48]
 
 
-def _elbows(wrists: ndarray) -> ndarray:
-    """The forearm lies between the hand's own axis and the line to a relaxed elbow, clear of the table."""
-    position = wrists[..., :3, 3]
-    relaxed = unit(SHOULDERS * [1.5, 1, 0] + 0.06 * UP - position)
-    elbows = position + FOREARM * unit(relaxed - [0.8, 0.8, 0.3] * wrists[..., :3, 1])
-    elbows[..., 2] = np.logaddexp(50 * elbows[..., 2], 50 * 0.04) / 50
-    return elbows
+def _add_idle_hand(
+    line: Timeline, limbs: list[ndarray], bodies: dict[Body, ndarray], frames: int, rng: Generator
+) -> None:
+    """It keeps out of the way, and drifts a little."""
+    side = int(line.present.argmin())
+    for _ in range(4):
+        line.place_hand(side)
+        line.wrists[:frames, side, :2, 3] += wander(rng, frames, 2, 0.002)
+        if _is_clear(_limb(line, side, frames), limbs, bodies, 0.025):
+            return
+    line.present[side] = False
 
 
-def _check_roughly(line: Timeline, joints: ndarray, elbows: ndarray, bodies: dict[Body, ndarray]) -> None:
-    """The cheap checks, on every other frame, which drop most bad draws before any skinning."""
-    joints, elbows = joints[::2], elbows[::2]
-    arms = joints[:, :, :1] + np.linspace(0.1, 1, 8)[:, None] * (elbows[:, :, None] - joints[:, :, :1])
-    if joints.shape[1] == 2:
-        limbs = np.concatenate([joints, arms], 2)
-        girth = np.append(np.full(21, 0.007), np.full(8, 0.028))
-        if (np.linalg.norm(limbs[:, 0, :, None] - limbs[:, 1, None], axis=-1) < girth + girth[:, None]).any():
-            raise Unworkable
-    for body, poses in bodies.items():
-        poses = poses[::2, None]
-        if body.distance(poses, joints).min() < -DEEPEST or body.distance(poses, arms).min() < 0.025:
-            raise Unworkable
+def _limb(line: Timeline, side: int, frames: int) -> Float[ndarray, "n 29 3"]:
+    """The joints and then the forearm, in every other frame: enough to drop most bad draws before any skinning."""
+    wrists, postures = line.wrists[:frames:2, side], line.postures[:frames:2, side]
+    changed = np.append(True, np.diff(postures, axis=0).any((1, 2)))
+    joints = line.person.one_joints(side, postures[changed])[changed.cumsum() - 1]
+    return np.concatenate([transform_points(wrists, joints), line.seat.forearm(side, wrists)], 1)
+
+
+def _is_clear(limb: ndarray, others: list[ndarray], bodies: dict[Body, ndarray], joint_gap: float) -> bool:
+    girth, least = np.repeat([0.007, 0.028], [21, 8]), np.repeat([joint_gap, 0.025], [21, 8])
+    if any(
+        (np.linalg.norm(limb[:, :, None] - other[:, None], axis=-1) < girth + girth[:, None]).any() for other in others
+    ):
+        return False
+    return all((body.distance(poses[::2], limb) >= least).all() for body, poses in bodies.items())
+
+
+def _check_things(line: Timeline, bodies: dict[Body, ndarray]) -> None:
     for thing in line.things:
         for body in (body for body in thing.bodies if np.ptp(bodies[body], axis=0).any()):
-            surface = transform_points(bodies[body][::2], body.surface_points(80, np.random.default_rng(0)))
-            others = [other for other in bodies if other not in thing.bodies]
-            if min(surface[..., 2].min(), *(b.distance(bodies[b][::2], surface).min() for b in others)) < -0.002:
+            surface = transform_points(bodies[body][::2], body.outline)
+            others = [other for other in bodies if other not in (*thing.bodies, *line.soft)]
+            if min([surface[..., 2].min(), *(b.distance(bodies[b][::2], surface).min() for b in others)]) < -0.002:
                 raise Unworkable
