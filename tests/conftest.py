@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,15 @@ from handcast.cli import main
 
 settings.register_profile("handcast", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("handcast")
+# Their few tests export graphs, download models or start processes.
+SLOW_FILES = {"test_onnx", "test_fast_path", "test_detector", "test_processes", "test_live", "test_viewer", "test_docs"}
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Slow files first and small ones last, so that no worker is left with a long file while the other idles."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path.stem not in SLOW_FILES, -sizes[item.path], item.path))
 
 
 def pytest_collection_finish():
