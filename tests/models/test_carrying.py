@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import handcast
 from handcast.data.target import Target
-from handcast.geometry import invert, is_rigid, transform_points
+from handcast.geometry import invert, is_rigid, transform_points, unit
 from handcast.hands.registry import hand_model
 from handcast.models.motion.carrying import with_thing
 from handcast.simulation.episodes import Simulator
@@ -48,6 +48,14 @@ def test_it_stands_upright_rests_goes_with_the_hand_and_stays_where_it_is_let_go
     assert_allclose(path(LIFT)[:, 1], -0.02 * (np.arange(12) - 5).clip(0), atol=1e-6)
     assert_allclose(path(touching((1, 4, 9)))[:, 1], -0.02 * (np.arange(12) - 5).clip(0, 3), atol=1e-6)
     assert_allclose(path(touching((1, 4, 7), (1, 8, 12))), path(LIFT))  # A flicker.
+
+
+@pytest.mark.parametrize(("opening", "contacts", "lifted"), [(0.03, 2, 0.06), (0.03, 9, 0.12), (0, 2, 0.12)])
+def test_a_hand_that_opens_and_only_brushes_it_has_let_go(opening, contacts, lifted):
+    prediction, joints = touching((1, 4, 12)), LIFT.joints.copy()
+    prediction.contacts[:, 9:, 1, contacts:] = 0
+    joints[0, 9:, 1, 4] += opening * unit(joints[0, 9, 1, 4] - joints[0, 9, 1, 8::4].mean(0))
+    assert path(replace(prediction, joints=joints))[-1, 1] == pytest.approx(-lifted, abs=1e-6)
 
 
 def test_it_is_not_taken_without_contact_from_afar_or_if_it_is_furniture():

@@ -17,9 +17,12 @@ from handcast.hands.skeleton import FINGERTIPS, SIDES, WRIST
 _SMALL = 0.04
 # Metres across, from which a thing is furniture: a hand may touch it, and it stays.
 _FURNITURE = 0.7
-# Metres from the thing's bounds to the fingertips' centroid: within which a hand that touches something touches it,
-# for the hand that was sent to it and for one that takes it over, somewhere else along it.
-_NEAR, _NEAR_TO_TAKE_OVER = 0.06, 0.15
+# Metres from the thing's bounds to the fingertips' centroid, within which a hand that touches something touches it.
+_NEAR = 0.06
+# Metres from its origin within which a second hand may take it over, by its other end, however small it seems.
+_ALONG = 0.28
+# A hand that has opened by these metres, and keeps under this share of its contacts, only brushes the thing.
+_OPENED, _BRUSHING = 0.01, 0.5
 # A hand that closes in faster than this, in metres a second, has yet to take hold, unless it is within these metres.
 _CLOSING_IN, _ARRIVED = 0.15, 0.03
 # Seconds. A shorter break in a contact is not a release.
@@ -56,14 +59,14 @@ def carried(
     goes first. The other can take over only by a touch that starts once the thing is held; an earlier one steadies it.
     """
     samples, frames = prediction.valid.shape[:2]
-    rows, touching = np.arange(samples), touches(prediction)
+    rows, touching = np.arange(samples), _grips(prediction)
     tips = prediction.joints[..., FINGERTIPS, :].mean(-2)
     sent = _nearest(tips, touching, rest[:3, 3]) if held_by is None else np.full(samples, SIDES.index(held_by))
     is_sent = sent[:, None] == [0, 1]
     holding = is_sent & (held_by is not None)
     # It is in that hand, however long the model takes to say so.
     touching |= holding[:, None] & prediction.valid & ~np.logical_or.accumulate(touching, 1)
-    reach = radius + np.where(is_sent, _NEAR, _NEAR_TO_TAKE_OVER)
+    reach = np.maximum(radius + _NEAR, _ALONG * ~is_sent)
     wrists, may_take = _wrists(prediction), is_sent.copy()
 
     poses = np.tile(rest, (samples, frames + 1, 1, 1))
@@ -75,6 +78,8 @@ def carried(
             step = wrists[rows, frame + 1, side] @ invert(wrists[rows, frame, side])
             pose = np.where(held[:, None, None], step @ pose, pose)
         poses[:, frame + 1] = pose
+        # The other hand has to be near when the first lets go, and not only some time before.
+        holding &= is_sent | ~holding[rows, sent, None]
         may_take = is_sent | np.where(touch, may_take, held[:, None])
         if (free := touch & may_take & ~holding).any():
             gaps = np.linalg.norm(tips[:, frame : frame + 2] - pose[:, None, None, :3, 3], axis=-1)
@@ -83,9 +88,13 @@ def carried(
     return poses[:, 1:]
 
 
-def touches(prediction: Prediction) -> Bool[ndarray, "K T 2"]:
-    """Whether each hand touches anything, with flickers bridged."""
-    touching = (prediction.contacts.max(-1) > 0.5) & prediction.valid
+def _grips(prediction: Prediction) -> Bool[ndarray, "K T 2"]:
+    """Whether each hand touches anything and is not letting go, with flickers bridged."""
+    counts = np.count_nonzero(prediction.contacts > 0.5, axis=-1) * prediction.valid
+    thumb, fingers = prediction.joints[..., FINGERTIPS[:1], :], prediction.joints[..., FINGERTIPS[1:], :]
+    aperture = np.linalg.norm(fingers - thumb, axis=-1).mean(-1)
+    opened = aperture > np.minimum.accumulate(np.where(counts > 0, aperture, np.inf), 1) + _OPENED
+    touching = (counts > 0) & ~(opened & (counts < _BRUSHING * np.maximum.accumulate(counts, 1)))
     reach = round(_FLICKER * prediction.fps / 2)
     padded = np.pad(touching, ((0, 0), (reach, reach), (0, 0)))
     bridged = minimum_filter1d(maximum_filter1d(padded, 2 * reach + 1, 1), 2 * reach + 1, 1)
