@@ -25,9 +25,10 @@ from PIL import Image
 
 import handcast
 from handcast.export.overlay import forecast_frames
+from handcast.geometry.cameras import in_front, project
 from handcast.grounding.depth import Scene
 from handcast.hands.skeleton import FINGERTIPS
-from handcast.media.images import fit_within, resize
+from handcast.media.images import resize
 from handcast.media.overlay import draw_caption
 
 # Metres.
@@ -45,7 +46,7 @@ SENTENCES = (
     "pass the {0} to the other hand",
     "turn the {0}",
 )
-FORECASTS, COLUMNS, ROWS, TILE = 30, 6, 6, (216, 384)
+FORECASTS, COLUMNS, ROWS, TILE = 30, 6, 5, 300
 
 
 class Steps(NamedTuple):
@@ -108,16 +109,28 @@ def draw_verbs(model, photos, horizon, sheets):
 
 
 def strip(prediction, remark):
-    """Overlay frames at even steps, to the last."""
+    """Overlay frames at even steps, to the last, cut to where the hands go."""
     wanted = np.linspace(0, prediction.joints.shape[1], COLUMNS + 1)[1:].round()
-    tiles = np.zeros((COLUMNS, *TILE, 3), np.uint8)
+    tiles = np.zeros((COLUMNS, TILE, TILE, 3), np.uint8)
     for number, frame in enumerate(forecast_frames(prediction, prediction.observed, 0)):
         if number in wanted:
-            height, width = fit_within(frame.shape[:2], min(TILE[1], TILE[0] * max(frame.shape) // len(frame)))
-            tiles[wanted == number, :height, :width] = resize(frame, (height, width))[: TILE[0]]
-    draw_caption(tiles[0], prediction.observed.text, (0, TILE[0]))
-    draw_caption(tiles[-1], f"{prediction.joints.shape[1] / prediction.fps:.1f} s {remark}", (0, TILE[0]))
+            tile = resize(frame[square_around(prediction, frame.shape[:2])], (TILE, TILE)).copy()
+            draw_caption(tile, f"{number / prediction.fps:.1f} s")
+            tiles[wanted == number] = tile
+    draw_caption(tiles[0], prediction.observed.text, (0, TILE))
+    if remark:
+        draw_caption(tiles[-1], remark, (0, TILE))
     return np.hstack(tiles)
+
+
+def square_around(prediction, size):
+    """The part of a picture of this size that holds the path of the fingertips that move most."""
+    photo, tips = prediction.observed, prediction.joints[0][..., FINGERTIPS, :].mean(-2)
+    path = tips[:, (np.ptp(tips, axis=0).max(-1) * prediction.valid[0, 0]).argmax()]
+    pixels = (project(photo.intrinsics, in_front(path, 0.05))[:, ::-1] * size / photo.size).clip(0, size)
+    side = int(min(np.ptp(pixels, axis=0).max() + 0.5 * min(size), min(size)))
+    top, left = ((pixels.min(0) + pixels.max(0) - side) / 2).clip(0, np.subtract(size, side)).astype(int)
+    return np.s_[top : top + side, left : left + side]
 
 
 def save_sheets(strips, folder, name):
