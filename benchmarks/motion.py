@@ -16,8 +16,7 @@ from handcast.evaluation.protocols import PROTOCOLS
 from handcast.evaluation.tables import cell
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS, LIMITS
-from handcast.simulation.actions import ACTIONS
-from handcast.simulation.episodes import stage
+from handcast.simulation.episodes import restage
 
 HAND = hand_model()
 # HOT3D's shortest clips have 30 frames.
@@ -79,11 +78,10 @@ def passes_through_points(model, data, protocol):
 def reaches_named_object(model, data):
     """Until five frames after the true contact, the fingertips' centroid comes within 4 cm of the named thing's
     surface, and nearer to it than to any other. Scenes that start with the thing in hand are left out."""
-    episodes = [episode for episode in data if episode.labels["action"] != "put down"]
+    episodes = [episode for episode in data if episode.labels["start"] == "empty"]
     predictions, scores = model.predict([episode[:1] for episode in episodes], horizon=60), []
     for episode, prediction in zip(episodes, predictions, strict=True):
-        seed_and_index = [int(part) for part in episode.name.split("-")[1:]]
-        line, _, _, take = stage(ACTIONS[episode.labels["action"]], np.random.default_rng(seed_and_index))
+        line, _, _, take = restage(episode)
 
         def reached(future, line=line, take=take, frames=episode.point_frame + 5):
             tips = future.joints[:frames][future.valid[:frames]][:, FINGERTIPS].mean(1)

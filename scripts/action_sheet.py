@@ -14,7 +14,7 @@ if __name__ == "__main__":
     rows = []
     for episode in handcast.simulate(len(ACTIONS), seed=4, size=(320, 560)):
         contact = min(episode.point_frame, len(episode) // 3)
-        frames = [0, *np.linspace(contact, len(episode) - 6, 5).astype(int).tolist()]
+        frames = [0, *np.linspace(contact, episode.end_frame - 6, 5).astype(int).tolist()]
         rows.append(np.hstack([resize(episode.video[frame], (160, 280)) for frame in frames]))
         draw_caption(rows[-1][:, :700], episode.text)
     Image.fromarray(np.vstack(rows)).save(Path(__file__).parent.parent / "docs/images/actions.jpg", quality=80)

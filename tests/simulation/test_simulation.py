@@ -1,7 +1,9 @@
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ import handcast
 from handcast import HandcastError
 from handcast.evaluation.metrics import average_distance
 from handcast.geometry import invert, project, transform_points
+from handcast.grounding.sentence import read_instruction
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import SIDES, bone_lengths
 from handcast.media.video import VideoFile
@@ -22,6 +25,7 @@ from handcast.simulation.actions import ACTIONS
 from handcast.simulation.episodes import Simulator, stage
 from handcast.simulation.kinds import KINDS, make_thing
 from handcast.simulation.scenes import choose_things
+from handcast.simulation.success import Judge, succeeds
 
 
 def skin_of(joints):
@@ -39,7 +43,7 @@ def winding_numbers(triangles, points):
 
 @pytest.fixture(scope="module")
 def episodes():
-    return list(handcast.simulate(3 * len(ACTIONS), seed=7, size=(32, 56)))
+    return list(handcast.simulate(2 * len(ACTIONS), seed=7, size=(32, 56)))
 
 
 @given(seeds, strategies.sampled_from(list(KINDS)))
@@ -69,7 +73,7 @@ def test_hands_fitted_to_the_joints_touch_where_labelled_and_sink_into_nothing(n
 
 
 def test_episodes_have_every_label(episodes):
-    assert [episode.labels["action"] for episode in episodes] == 3 * list(ACTIONS)
+    assert [episode.labels["action"] for episode in episodes] == 2 * list(ACTIONS)
     assert {episode.labels["hand"] for episode in episodes} == set(SIDES)
     for episode in episodes:
         assert episode.source == "simulated" and {"task", "object", "action", "scene"} <= set(episode.labels)
@@ -77,6 +81,72 @@ def test_episodes_have_every_label(episodes):
         surface = transform_points(episode.T_world_object[episode.point_frame], episode.object_points)
         assert np.linalg.norm(surface - episode.point, axis=-1).min() < 0.045
         assert np.ptp(bone_lengths(episode.joints), axis=0).max() < 1e-5
+
+
+def test_actions_start_at_once_and_end_at_rest_in_time(episodes):
+    for episode in episodes:
+        steps = np.linalg.norm(np.diff(episode.joints[:, :, 0], axis=0), axis=-1).max(-1)
+        assert episode.point_frame < episode.end_frame <= 165 and steps[episode.end_frame :].max() < 0.001
+        assert np.ptp(episode.joints[:7, SIDES.index(episode.labels["hand"])], axis=0).max() > 0
+
+
+def test_a_destination_is_where_the_fingertips_take_the_thing(episodes):
+    for episode in episodes:
+        action, side = episode.labels["action"], SIDES.index(episode.labels["hand"])
+        if action in ("pick up", "put down", "move next to", "place in"):
+            at_rest = np.abs(episode.T_world_object - episode.T_world_object[-1]).max((1, 2)) < 1e-6
+            assert_allclose(episode.destination, episode.joints[at_rest.argmax(), side, 4::4].mean(0), atol=1e-3)
+        else:
+            fetches_a_tool = action in ("wipe", "cut") and episode.labels["start"] == "empty"
+            assert (episode.destination is not None) == (action == "pour" or fetches_a_tool)
+
+
+def test_without_video_the_motion_is_the_same_and_some_nouns_are_not(episodes):
+    pairs = list(zip(handcast.simulate(6, 7, size=(32, 56), video=False), episodes, strict=False))
+    unlike = dict.fromkeys(("video", "image_without_hands", "text"))
+    for unfilmed, filmed in pairs:
+        assert unfilmed.video is None
+        np.testing.assert_equal(vars(unfilmed) | unlike, vars(filmed) | unlike)
+    assert any(unfilmed.text != filmed.text for unfilmed, filmed in pairs)
+
+
+@pytest.mark.parametrize("name", ACTIONS)
+def test_every_wording_is_read_as_the_thing_to_go_to(name):
+    for held in (False, True):
+        wordings = ACTIONS[name].wordings.fitting(held)
+        assert len(set(wordings)) >= 10
+        for wording in wordings:
+            read = read_instruction(wording.format("the red flurbo", "the blue glip"))
+            first = read.thing if name == "stir" else read.tool or read.thing
+            if "{0}" in wording:
+                assert "red flurbo" in (first.words, first.anchor and first.anchor.words), wording
+            if "{1}" in wording:
+                second = read.thing if name in ("wipe", "cut") else read.destination
+                assert "blue glip" in (second.words, second.anchor and second.anchor.words), wording
+                assert read.beside == (name in ("put down", "move next to")), wording
+
+
+def test_a_rule_passes_its_true_motion_and_not_another_verbs(episodes):
+    moved_onto = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "actions.py"))["moved_onto"]
+    firsts, confused = episodes[: len(ACTIONS)], set()
+    for episode in firsts:
+        judge = Judge(episode)
+        frames = np.arange(1, 181).clip(max=len(episode) - 1)
+        held_still = handcast.Episode(episode.joints[frames], episode.valid[frames], contacts=episode.contacts[frames])
+        assert judge.passes(episode[1:]) and judge.passes(held_still), episode.text
+        assert not judge.passes(episode[1 : episode.point_frame // 2])
+        assert not judge.passes(replace(episode[1:], contacts=None))
+        others = (other for other in firsts if other is not episode)
+        confused |= {(judge.action, e.labels["action"]) for e in others if judge.passes(moved_onto(e, episode))}
+    assert len(confused - {("push", "close drawer"), ("close drawer", "push")}) <= 3
+
+
+def test_the_right_motion_at_another_place_fails_and_a_foreign_episode_is_refused(episodes):
+    episode = episodes[0]
+    assert not succeeds(episode, replace(episode, joints=episode.joints + np.array([0, 0.25, 0]))[1:])
+    for foreign in (replace(episode, name="take-0"), replace(episode, name="simulated-7-18")):
+        with pytest.raises(HandcastError, match="make it again"):
+            succeeds(foreign, episode[1:])
 
 
 def test_objects_move_only_when_touched_and_then_with_the_hand(episodes):

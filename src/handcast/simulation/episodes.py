@@ -1,5 +1,6 @@
 """From a seed to episodes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -153,6 +154,19 @@ def stage(action: Action, rng: Generator) -> tuple[Timeline, Cast, Performed, Ta
                 continue
             if take.contacts[performed.contact, side].any():
                 return line, cast, performed, take
+
+
+def restage(episode: Episode) -> tuple[Timeline, Cast, Performed, Take]:
+    """The scene behind a simulated episode, from the seed and the index in its name."""
+    name, action = re.fullmatch(r"simulated-(\d+)-(\d+)", episode.name), ACTIONS.get(episode.labels.get("action", ""))
+    if name and action:
+        with torch_threads(1):
+            *_, take = staged = stage(action, np.random.default_rng([int(number) for number in name.groups()]))
+        if np.allclose(take.joints[0, take.present], episode.joints[0, take.present], atol=1e-3):
+            return staged
+    raise HandcastError(
+        f"{episode.name!r} does not start as a scene of this simulator does; make it again with `handcast simulate`"
+    )
 
 
 def _stored(simulator: Simulator, folder: Path, index: int) -> Episode:

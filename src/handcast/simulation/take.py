@@ -39,7 +39,7 @@ def finish(line: Timeline, frames: int, rng: Generator) -> Take:
         raise Unworkable
     bodies, postures = {body: poses[:frames] for body, poses in line.bodies.items()}, line.postures[:frames]
     _check_things(line, bodies)
-    limbs = [_limb(line, side, frames) for side in np.flatnonzero(line.present)]
+    limbs = [_limb(line, side, frames) for side in (0, 1) if line.present[side]]
     if not all(_is_clear(limb, limbs[:index], bodies, -DEEPEST) for index, limb in enumerate(limbs)):
         raise Unworkable
     if len(limbs) == 1 and rng.random() < _IDLE_HAND:
