@@ -139,7 +139,8 @@ def test_what_was_found_is_saved_drawn_and_filmed(model, tiny_world, tmp_path):
         future.target.to_json(),
         future.destination.to_json(),
     ]
-    drawn, plain = (list(forecast_frames(p, PHOTO, 0))[1] for p in (loaded, replace(loaded, target=None)))
+    bare = replace(loaded, target=None, T_world_object=None)
+    drawn, plain = (list(forecast_frames(p, PHOTO, 0))[1] for p in (loaded, bare))
     rows, columns = np.nonzero((drawn != plain).any(-1))
     assert abs(rows.max() / 10 - 44) < 1 and columns.max() / 10 > 58
     assert handcast.load(tiny_world).film(PHOTO, loaded, horizon=4).motion.target.phrase == "cup"
