@@ -12,17 +12,19 @@ import torch
 
 import handcast
 from handcast.hands.registry import hand_model
+from handcast.hands.skeleton import SIDES
 from handcast.simulation.actions import ACTIONS
 from handcast.simulation.episodes import stage
 
 
 def motion(episodes: Iterable[handcast.Episode]) -> dict[str, np.ndarray]:
-    """One value a take, for the hand that is nearest the contact point."""
+    """One value a take, for the leading hand, or else the one that is nearest the contact point."""
     speeds, apertures, widest, travels, reach_speeds = [], [], [], [], []
     for episode in episodes:
         at = min(episode.point_frame, len(episode) - 1)
         distances = np.linalg.norm(episode.joints[at, :, 4::4].mean(1) - episode.point, axis=-1)
-        joints = episode.joints[:, np.where(episode.valid[at], distances, np.inf).argmin()]
+        nearest = np.where(episode.valid[at], distances, np.inf).argmin()
+        joints = episode.joints[:, SIDES.index(episode.labels["hand"]) if episode.source == "simulated" else nearest]
         speeds.append(np.linalg.norm(np.diff(joints[:, 0], axis=0), axis=-1).max() * episode.fps)
         if (
             episode.labels["action"] not in ("push", "press", "close drawer")
