@@ -148,9 +148,11 @@ def test_confidence_falls_with_the_detectors_score_in_gaps_and_for_brief_tracks(
             return hand and replace(hand, score=0.5 if frame_number(picture[:8, :8]) >= 45 else 0.95)
 
     hidden = [*((frame, 0) for frame in range(20, 25)), *((frame, 1) for frame in range(6, 60))]
-    episode = tracked(Unsure(hidden=hidden))
+    plain = STILL.copy()
+    plain[:, 8:] = 128  # An unsure hand must have the colour of the sure ones.
+    episode = tracked(Unsure(hidden=hidden), plain)
     sure, bridged, unsure, brief = episode.confidence[[2, 22, 58, 2], [0, 0, 0, 1]]
-    assert sure > 0.8 and max(bridged, unsure, brief) < sure - 0.15
+    assert sure > 0.8 and max(bridged, unsure, brief) < sure - 0.15 and min(bridged, unsure, brief) > 0
     assert ((episode.confidence > 0) == episode.valid).all()
 
 

@@ -26,6 +26,8 @@ class Detection:
     span: float = 1.0
     # Whether `joints` are already those of a hand of average size, in metres.
     in_metres: bool = False
+    # Whether it was not seen in this picture, but carried here by optical flow.
+    carried: bool = False
 
     @cached_property
     def solved(self) -> Float[ndarray, "21 3"]:

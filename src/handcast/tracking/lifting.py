@@ -29,6 +29,8 @@ NOISES = Noise(0.006, 0.006), Noise(0.06, 0.008), Noise(0.006, 0.0024)
 _FEWEST, _LEAST = 4, 0.62
 # The mean log-odds from which a track keeps its side, even if another track has that.
 _CLEAR = 2.0
+# What is left of its confidence to a hand that is only carried, whose fingers may have moved since.
+_CARRIED = 0.4
 
 
 class Hands(NamedTuple):
@@ -60,6 +62,7 @@ class _Lifted(NamedTuple):
     seen: Measured
     # For every frame from the first of those to the last.
     parts: list[ndarray]
+    carried: Bool[ndarray, " T"]
 
 
 def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, Float[ndarray, "T 2"]]:
@@ -67,8 +70,7 @@ def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, F
     frames = len(clock.delays)
     hands = Hands(np.zeros((frames, 2, JOINTS, 3), np.float32), np.zeros((frames, 2), bool))
     trust = np.zeros((frames, 2), np.float32)
-    kept = [found for track in tracks if len(found := track.live | track.hindsight) >= min(_FEWEST, frames)]
-    kept = [found for found in kept if np.mean([hand.score for hand in found.values()]) >= _LEAST]
+    kept = [found for track in tracks if _is_a_hand(found := track.live | track.hindsight, frames)]
     placed, shapes = [], np.zeros((2, 5, 6))
     for track in sorted((_lift(found, clock, length) for found in kept), key=lambda t: -abs(t.seen.right.sum())):
         span, right = slice(track.frames[0], track.frames[-1] + 1), track.seen.right.sum()
@@ -84,7 +86,9 @@ def lift(tracks: list[HandTrack], clock: Clock, length: float) -> tuple[Hands, F
     for track, span, side, free in placed:
         joints = assembled(track.parts, shapes[side], side, length)
         hands.joints[span, side][free] = joints[free]
-        trust[span, side][free] = confidence(_evidence(track, joints, length))[free]
+        trust[span, side][free] = (confidence(_evidence(track, joints, length)) * np.where(track.carried, _CARRIED, 1))[
+            free
+        ]
     return hands, trust
 
 
@@ -115,22 +119,28 @@ def assembled(parts: list[ndarray], shape: Shape, side: int, length: float) -> F
     return possible_hands(joints, shape, side, length)
 
 
+def _is_a_hand(found: dict[int, Detection], frames: int) -> bool:
+    scores = [hand.score for hand in found.values() if not hand.carried]
+    return len(scores) >= min(_FEWEST, frames) and bool(np.mean(scores) >= _LEAST)
+
+
 def _lift(found: dict[int, Detection], clock: Clock, length: float) -> _Lifted:
     frames = np.array(sorted(found))
     seen = measured([found[frame] for frame in frames], clock.R_world_camera[frames], length)
     weights, delays = _spread(seen.weights, frames), clock.delays[frames[0] : frames[-1] + 1]
     series = (Series(_spread(values, frames), weights, delays) for values in seen.parts)
-    return _Lifted(frames, seen, list(map(smoothed, series, NOISES)))
+    carried = _spread(np.array([found[frame].carried for frame in frames]), frames) > 0
+    return _Lifted(frames, seen, list(map(smoothed, series, NOISES)), carried)
 
 
 def _evidence(track: _Lifted, joints: Float[ndarray, "T 21 3"], length: float) -> Evidence:
-    (frames, seen, (_, distances, poses)), scale = track, AVERAGE_HAND_LENGTH / length
+    (frames, seen, (_, distances, poses), carried), scale = track, AVERAGE_HAND_LENGTH / length
 
     def apart(others: ndarray) -> ndarray:
         return scale * np.linalg.norm((others - poses).reshape(-1, JOINTS, 3), axis=-1).mean(-1)
 
     return Evidence(
-        _spread(seen.scores, frames),
+        _spread(seen.scores, frames) * ~carried,
         scale * np.exp(distances[:, 0]),
         apart(_spread(seen.parts[2], frames)),
         np.abs(_spread(seen.parts[1], frames) - distances)[:, 0],
