@@ -56,12 +56,13 @@ class MotionScorer:
                         tally.add(samples[:k], window)
                 continue
             predictions = self._predict(model, windows, steps, asked)
-            codes = [_true_codes(model, windows)] if isinstance(model, MotionModel) else []
+            has_contacts = isinstance(model, MotionModel)
+            codes = [_true_codes(model, windows)] if has_contacts and "codebook" in model.network else []
             for k, tally in tallies.items():
                 tally.codes += codes
                 for window, prediction in zip(windows, predictions, strict=True):
                     tally.add(prediction.joints[:k], window)
-                    if codes and (true := window.future.contacts_for(prediction.hand_model)) is not None:
+                    if has_contacts and (true := window.future.contacts_for(prediction.hand_model)) is not None:
                         tally.contacts += metrics.contact_counts(prediction.contacts[0], true, window.scored)
         for window in windows:
             for name, tally in self._baselines.items():

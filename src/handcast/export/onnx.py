@@ -20,6 +20,7 @@ from handcast.models.inputs import INPUTS
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.pictures import picture_inputs, stored_inputs
 from handcast.models.inputs.pointer import THUMBNAIL, colour_shares
+from handcast.models.inputs.progress import Schedule
 from handcast.models.loading import load_motion
 from handcast.models.motion.graph import traced
 from handcast.models.motion.model import MotionModel
@@ -29,6 +30,8 @@ from handcast.models.motion_base.noise import Noise
 from handcast.progress import note
 
 OUTPUTS = "future_joints", "future_valid", "future_contacts", "future_T_world_camera", "future_wrist_rotations"
+# From a model that foresees an end: the next chunk's input of that name.
+_SCHEDULE = "next_schedule"
 _NOISE = "sample", "hand_noise", "plan_noise", "code_noise", "flow_noise"
 
 
@@ -88,9 +91,11 @@ def _motion_graph(model: MotionModel, pictures: dict[str, ndarray]) -> onnx.Mode
         out = sampler(observation.past, sampler.encode(observation), given["hand"], chance, config.steps, config.refine)
         out = sampler.kept_clear(out, observation.inputs.get("object_points"), config.refine)
         joints, valid = transform_points(camera, out.joints[0]), out.active.expand(config.horizon, 2)  # type: ignore
-        return joints, valid, out.contacts[0], camera @ out.camera[0], camera[:3, :3] @ out.wrist_rotations[0]
+        future = joints, valid, out.contacts[0], camera @ out.camera[0], camera[:3, :3] @ out.wrist_rotations[0]
+        return (*future, Schedule.of(out.schedule[0]).after(config.horizon).packed())[: len(outputs)]
 
-    graph = traced(sampler, forecast, defaults, OUTPUTS)
+    outputs = OUTPUTS + (_SCHEDULE,) * model.takes("schedule")
+    graph = traced(sampler, forecast, defaults, outputs)
     graph.graph.initializer.extend(onnx.numpy_helper.from_array(x.numpy(), name) for name, x in defaults.items())
     return graph
 

@@ -38,7 +38,7 @@ def load(
     The result is a `MotionModel` or a `WorldModel`. It runs on CUDA if there is one, unless `device` says.
 
     Args:
-        decoder: For a motion model, in place of its own: "flow", "latentact", "latentactdiff" or "planner".
+        decoder: For a motion model, in place of its own: "flow", "latentact", "latentactdiff", "planner" or "actor".
         detector: What finds a sentence's thing for a motion model: a hub id or a folder in place of the default, a
             function like `ThingDetector`, or False for none.
         dtype: The type to compute in. docs/speed.md gives the defaults; `torch.float32` is the exact path.

@@ -9,7 +9,9 @@ from scipy.spatial.transform import Rotation
 from handcast.geometry import look_at, rigid, transform_points
 from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
 from handcast.models.batching import Track
-from handcast.models.inputs.observation import Example
+from handcast.models.inputs import INPUTS
+from handcast.models.inputs.observation import Example, Observation
+from handcast.models.inputs.progress import Schedule
 
 _FLIP = np.array([-1, 1, 1, 1], np.float32)
 _SAME = np.eye(4, dtype=np.float32)
@@ -22,7 +24,11 @@ def mirrored(example: Example) -> Example:
         for t in _tracks(example)
     )
     contacts = None if example.contacts is None else example.contacts[:, ::-1]
-    return example.mapped(past, future, np.diag(_FLIP))._replace(contacts=contacts)
+    schedule = None if example.schedule is None else example.schedule[::-1]
+    example = example.mapped(past, future, np.diag(_FLIP))._replace(contacts=contacts, schedule=schedule)
+    inputs = example.observation.inputs
+    swapped = {name: inputs[name][::-1] for name, kind in INPUTS.items() if kind.by_hand and name in inputs}
+    return example._replace(observation=Observation(past, inputs | swapped))
 
 
 def scaled(example: Example, factor: float) -> Example:
@@ -42,7 +48,37 @@ def calmed(example: Example, shares: Float[ndarray, "2"]) -> Example:
     past = example.observation.past
     last, shares = past.joints[-1], np.where(past.valid[-1], shares, 1).astype(np.float32)[:, None, None]
     past, future = (t._replace(joints=last + shares * (t.joints - last)) for t in _tracks(example))
-    return Example(example.observation._replace(past=past).without("point", "goal"), future, example.camera_known)
+    observation = example.observation._replace(past=past).without(
+        "point", "destination", "goal", "touching", "schedule"
+    )
+    return Example(observation, future, example.camera_known)
+
+
+def restarted(example: Example, other: Track, rng: Generator) -> Example:
+    """The hands start as another window's do, and the leading one has its own pose by the time that it takes hold.
+
+    So a reach is learned from every pose that real hands are seen in. Both are in camera frames.
+    """
+    assert example.schedule is not None
+    schedule, (past, future) = Schedule.of(example.schedule), _tracks(example)
+    own, theirs = (t.joints[-1] - t.joints[-1, :, :1] for t in (past, other))
+    # Halfway between two hands that face opposite ways lies no hand.
+    alike = (own * theirs).sum((1, 2)) > 0.3 * (own * own).sum((1, 2))
+    idle = np.abs(future.joints - past.joints[-1]).max((0, 2, 3)) < 0.02
+    changed = alike & past.valid[-1] & other.valid[-1] & (idle | (schedule.leads > 0))
+    change = (theirs - own + rng.normal(0, 0.03, (2, 1, 3))) * changed[:, None, None]
+    progress = (np.arange(1, len(future.valid) + 1)[:, None] / (schedule.hold - 3) * schedule.leads).clip(0, 1)
+    remaining = 1 - progress**2 * (3 - 2 * progress)
+    past = past._replace(joints=(past.joints + change).astype(np.float32))
+    future = future._replace(joints=(future.joints + remaining[..., None, None] * change).astype(np.float32))
+    return example.mapped(past, future, _SAME)
+
+
+def reshaped(example: Example, rng: Generator) -> Example:
+    """Each observed joint is a little out of place throughout, as in a hand of other proportions."""
+    past, future = _tracks(example)
+    change = rng.normal(0, rng.uniform(0, 0.005), past.joints.shape[1:]).astype(np.float32)
+    return example.mapped(*(t._replace(joints=t.joints + change) for t in (past, future)), _SAME)
 
 
 def refilmed(example: Example, T_world_camera: ndarray) -> Example:

@@ -15,6 +15,8 @@ from handcast.errors import HandcastError
 from handcast.models.batching import Track, collate
 from handcast.models.inputs import INPUTS
 from handcast.models.inputs.observation import Example, Observation
+from handcast.models.inputs.point import homogeneous
+from handcast.models.inputs.progress import Schedule, touches
 from handcast.models.motion_base.config import DataSpec, MotionConfig
 from handcast.progress import Notes, with_progress
 from handcast.training import augmentation
@@ -27,18 +29,21 @@ _SHORTEST_FUTURE = 10
 _SIDE_WORDS = re.compile(r"left|right|clockwise|screw", re.IGNORECASE)
 # The chance of leaving out an input for which the recipe gives none.
 _DROPOUT = 0.5
+# The share of a whole action's windows that start with it, and the fewest frames of a reach that can start otherwise.
+_FROM_THE_START, _SHORTEST_REACH = 0.25, 12
 
 
 class Examples:
     def __init__(
         self, parts: Sequence[Part], config: MotionConfig, sampling: Augmentation, features: Features, augment: bool
     ) -> None:
-        self.picker = Picker(parts)
+        self.picker = Picker(parts, sampling.balance)
         self.config, self.sampling, self.features, self.augment = config, sampling, features, augment
         self._parts, self._notes = parts, Notes()
         # For each episode, the frames that the VLM has seen.
         self._guided: dict[tuple[int, int], range] = {}
-        self._dropout = {"point": sampling.no_point, "object_points": 1.0}
+        self._dropout = {"point": sampling.no_point, "object_points": 1.0, "up": 0.15, "size": 0.4}
+        self._inputs = [name for name, kind in INPUTS.items() if config.decoder == "actor" or not kind.for_actor]
 
     def with_objects(self) -> "Examples | None":
         """Examples that give the object's surface points, from the episodes that have them, if any do."""
@@ -53,7 +58,7 @@ class Examples:
 
     def prepare(self, vlm_clips: int) -> DataSpec:
         """Fill the feature cache, and report what the data holds."""
-        data, keys = DataSpec(dict.fromkeys(INPUTS, 0)), self.picker.keys()
+        data, keys = DataSpec(dict.fromkeys(self._inputs, 0)), self.picker.keys()
         keys, meshes = [keys[number] for number in np.random.default_rng(0).permutation(len(keys))], set()
         filmed = ((key, episode) for key in keys if (episode := self.picker.episode(key)).video is not None)
         for key, episode in islice(filmed, vlm_clips if self.config.vlm else 0):
@@ -90,11 +95,20 @@ class Examples:
         if features.has_picture(episode):
             found["image"] = features.picture(episode, 0)["image"]
             features.picture_without_hands(episode, 0)
-        return found | _read(episode, 0, [name for name in INPUTS if not known.width(name)])
+        found |= self._progress(episode, 0, Example.of(episode, 0, self.config.fps, self.config))
+        return found | _read(episode, 0, [name for name in self._inputs if not known.width(name)])
+
+    def _progress(self, episode: Episode, now: int, example: Example) -> dict[str, ndarray]:
+        """What a rollout would hand on, for an episode that shows an action to its end."""
+        if example.schedule is None or episode.end_frame is None:
+            return {}
+        return {"schedule": example.schedule} | (
+            {} if episode.contacts is None else {"touching": touches(episode.contacts[now])}
+        )
 
     def _starts(self, episode: Episode, pictured: bool) -> range:
-        stride = self.features.stride(episode) if pictured else 1
-        return range(0, max(0, len(episode) - 1 - _SHORTEST_FUTURE) + 1, stride)
+        frames = self.features.frames(episode) if pictured else range(len(episode))
+        return range(0, min(frames[-1], max(0, len(episode) - 1 - _SHORTEST_FUTURE)) + 1, frames.step)
 
     def _draw(self, rng: Generator) -> Example:
         sampling = self.sampling
@@ -104,20 +118,36 @@ class Examples:
             [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
             p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - (sampling.no_history + sampling.one_frame)],
         )
+        aimed = example.observation.inputs.keys() & {"point", "destination"} and example.schedule is not None
+        if "schedule" in example.observation.inputs:  # A rollout has the whole history.
+            kept = len(past.valid)
+        if self.augment and sampling.restart and aimed and "image" not in example.observation.inputs:
+            example = self._restarted(example, rng)
         can_have_partner = kept and one_hand and "image" not in example.observation.inputs
-        if self.augment and can_have_partner and rng.random() < sampling.partner:
+        if (
+            self.augment
+            and can_have_partner
+            and "touching" not in example.observation.inputs
+            and rng.random() < sampling.partner
+        ):
             # Half of the partners all but rest, as a second hand often does.
             other = self._window(rng, pictured=False, slowed=rng.choice([1.0, 0.05]))
             if other.future.valid.any(0).sum() == 1:
                 example = augmentation.with_partner(example, other)
         moving = kept == len(past.valid) and past.valid[0].any() and np.ptp(past.camera, axis=0).max() > 1e-4
-        if self.augment and moving and rng.random() < sampling.calm:
+        if self.augment and moving and not (aimed and self.config.decoder == "actor") and rng.random() < sampling.calm:
             example = augmentation.calmed(example, rng.random(2) ** 1.5)
         past, inputs = example.observation
         hidden = np.arange(len(past.valid)) < len(past.valid) - kept
         camera = np.where(hidden[:, None, None], past.camera[-max(kept, 1)], past.camera)
         past = Track(past.joints, past.valid & ~hidden[:, None], camera)
         return example._replace(observation=Observation(past, inputs))
+
+    def _restarted(self, example: Example, rng: Generator) -> Example:
+        assert example.schedule is not None
+        if Schedule.of(example.schedule).hold[0] > _SHORTEST_REACH and rng.random() < self.sampling.restart:
+            example = augmentation.restarted(example, self._window(rng, pictured=False).observation.past, rng)
+        return augmentation.reshaped(example, rng)
 
     def _window(self, rng: Generator, pictured: bool, slowed: float = 1.0) -> Example:
         """A window with at least one hand in its future, in the frame of its last observed camera."""
@@ -132,7 +162,10 @@ class Examples:
             first, last = config.history - 1, len(episode) - config.horizon + config.horizon // 6
             if not shown and first < last and rng.random() < 0.7:
                 now = int(rng.integers(first, last))
-            now = 0 if shown and rng.random() < sampling.first_frame else now
+            # A whole action is most often asked for from its start.
+            whole = episode.end_frame is not None and config.decoder == "actor"
+            now = int(rng.integers(len(episode) - 1)) if whole and not shown else now
+            now = 0 if (shown or whole) and rng.random() < (sampling.first_frame if shown else _FROM_THE_START) else now
             if not is_trusted(episode, now + 1, round(config.horizon * episode.fps / config.fps), rng):
                 part = key[0]
                 continue
@@ -145,8 +178,15 @@ class Examples:
             raise HandcastError("hardly any window of the data shows a hand; give data with more tracked hands")
 
         text = episode.text_at(now) if rng.random() >= sampling.no_text else ""
-        kept = [name for name in INPUTS if rng.random() >= self._dropout.get(name, _DROPOUT)]
+        kept = [name for name in self._inputs if rng.random() >= self._dropout.get(name, _DROPOUT)]
         inputs = _read(episode, now, kept) | (self._pictures(episode, now, rng) if shown else {})
+        if (progress := self._progress(episode, now, example)) and rng.random() >= sampling.no_progress:
+            # A rollout's later chunks keep its point, and its first knows at most what is held.
+            begun = now >= config.history and rng.random() < 0.8
+            inputs |= progress if begun else {name: progress[name] for name in progress.keys() - {"schedule"}}
+            inputs |= {"point": homogeneous(episode.point)} if begun and rng.random() < 0.85 else {}
+        if "size" in inputs and self.augment:
+            inputs["size"] = inputs["size"] * np.exp(rng.normal(0, 0.2, 2), dtype=np.float32)
         if (vector := self.features.text(episode, text)) is not None:
             inputs["text"] = vector
         # The VLM's states describe one picture, so they go only with a window that starts there and is not altered.
@@ -158,7 +198,7 @@ class Examples:
         features, stride = self.features, self.features.stride(episode)
         painted_out = features.picture_without_hands(episode, now) if rng.random() < self.sampling.painted_out else {}
         end = stride * round((now + self.config.horizon * episode.fps / self.config.fps) / stride)
-        has_goal = now < end < len(episode) and rng.random() < self.sampling.goal
+        has_goal = now < end and end in features.frames(episode) and rng.random() < self.sampling.goal
         goal = features.picture(episode, end, "goal") if has_goal else {}
         return (painted_out or features.picture(episode, now)) | goal
 

@@ -20,7 +20,8 @@ from handcast.models.motion_base.config import MotionConfig
 class Features:
     """A cache key holds the encoder's settings and files and the pixels' source, so a change to any is a miss."""
 
-    def __init__(self, config: MotionConfig, image_stride: int, device: str = "cpu") -> None:
+    def __init__(self, config: MotionConfig, image_stride: int, device: str = "cpu", most: int | None = None) -> None:
+        self._most = most
         self.config, self._stride, self._stored = config, image_stride, config.image_encoder == STORED
         self._image = ImageEncoder(config.image_encoder, config.image_size, device)
         self._text = TextEncoder(config.text_encoder, device)
@@ -35,6 +36,10 @@ class Features:
             return 1
         return max(1, round(self._stride * episode.fps / self.config.fps))
 
+    def frames(self, episode: Episode) -> range:
+        """Those whose pictures are encoded."""
+        return range(0, len(episode), self.stride(episode))[: None if self._stored else self._most]
+
     def has_picture(self, episode: Episode) -> bool:
         return (episode.image_features if self._stored else episode.video) is not None
 
@@ -43,7 +48,7 @@ class Features:
         if self._stored and episode.image_features is not None:
             return stored_inputs(name, episode.image_features[frame], self.config)
         assert episode.video is not None
-        video, size = episode.video[:: self.stride(episode)], self._image.size
+        video, size = episode.video[:: self.stride(episode)][: self._most], self._image.size
         features = self._pictures(video_key(video), lambda: video.frames((size, size)), frame // self.stride(episode))
         return picture_inputs(name, features, episode.intrinsics, video.size, self.config)
 

@@ -133,4 +133,4 @@ class MotionTask(Task):
         return self.network.facts()
 
     def _features(self, device: str = "cpu") -> Features:
-        return Features(self.config, self.recipe.sampling.image_stride, device)
+        return Features(self.config, self.recipe.sampling.image_stride, device, self.recipe.sampling.most_images)

@@ -34,6 +34,21 @@ _SMALL = MotionConfig(
 )
 # Small data sets need more dropout, and more weight decay.
 _PAPER_SMALL = replace(_SMALL, context_layers=1, dropout=0.25)
+_ACTOR = replace(_SMALL, vlm=None, width=320, feedforward=640, flow_blocks=2).with_actor()
+_ACTING = Augmentation(
+    no_history=0.06,
+    no_image=0.75,
+    no_text=0.15,
+    no_point=0.3,
+    first_frame=0.7,
+    head_view=0.15,
+    partner=0.1,
+    calm=0.3,
+    restart=0.5,
+    balance=0.4,
+    image_stride=30,
+    most_images=2,
+)
 _TINY = MotionConfig(
     image_encoder=PIXELS,
     image_size=32,
@@ -66,36 +81,9 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
         validation_examples=32,
         validate_every=50,
     ),
-    "motion-small": Recipe(
-        _SMALL.with_planner(),
-        stages=(
-            Stage("codebook", 500, 48, 2e-3),
-            Stage("indexer", 5500, 64, 2e-3),
-            Stage("flow", 3000, 48, 2e-3),
-            _OBJECTS,
-        ),
-        sampling=Augmentation(
-            no_history=0.08,
-            no_image=0.3,
-            first_frame=0.5,
-            head_view=0.15,
-            partner=0.1,
-            calm=0.4,
-            image_stride=30,
-            vlm_clips=100,
-        ),
-    ),
-    # The same network, in the fewer steps that one data set needs.
-    "motion-sim": Recipe(
-        _SMALL.with_planner(),
-        Augmentation(no_history=0.08, first_frame=0.5, calm=0.3, image_stride=30, vlm_clips=30),
-        stages=(
-            Stage("codebook", 400, 48, 2e-3),
-            Stage("indexer", 3000, 64, 2e-3),
-            Stage("flow", 1800, 48, 2e-3),
-            _OBJECTS,
-        ),
-    ),
+    "motion-small": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 9000, 96, 2e-3),), validate_every=1000),
+    # The same network, in the fewer steps that the simulator alone needs.
+    "motion-sim": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 6000, 96, 2e-3),), validate_every=1000),
     # The published method, short enough to train many times over, for forecasts from one picture.
     "motion-study": Recipe(
         _PAPER_SMALL,

@@ -40,6 +40,8 @@ class Augmentation:
     no_text: float = 0.2
     no_point: float = 0.65
     goal: float = 0.15
+    # Leave out what an action has done so far, as when a forecast starts in the middle of one.
+    no_progress: float = 0.3
     # Show the picture without its hands, where the data has that.
     painted_out: float = 0.25
     # Start at an episode's first picture, as the paper's task does.
@@ -52,20 +54,26 @@ class Augmentation:
     partner: float = 0.25
     # Shrink the hands' motion, in windows from a moving camera.
     calm: float = 0.0
+    # Start a reach from the pose of another window's hands, and with other proportions.
+    restart: float = 0.0
     # The spread of the viewpoint in degrees and metres, and of the logarithms of speed and size.
     turn: float = 8.0
     shift: float = 0.04
     speed: float = 0.15
     size: float = 0.06
 
-    # Pictures are encoded at every this many frames.
+    # A data set's share of the examples follows its frames to this power; with 0, all are drawn from equally often.
+    balance: float = 0.0
+
+    # Pictures are encoded at every this many frames, and at most so many of each episode.
     image_stride: PositiveInt = 15
+    most_images: PositiveInt | None = None
     # The VLM sees at most so many clips, and of each the first so many of those pictures.
     vlm_clips: NonNegativeInt = 200
     vlm_windows: PositiveInt = 1
 
     def __post_init__(self) -> None:
-        if min(vars(self).values()) < 0 or self.no_history + self.one_frame > 0.95:
+        if min(value or 0 for value in vars(self).values()) < 0 or self.no_history + self.one_frame > 0.95:
             raise HandcastError("no value may be negative, and no_history and one_frame may add up to 0.95 at most")
 
 

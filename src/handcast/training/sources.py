@@ -4,6 +4,7 @@ import hashlib
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ from handcast.readers.latentact import corrected, is_as_published
 One = Dataset | PathLike | Iterable[Episode]
 Data = One | Sequence[One]
 T = TypeVar("T")
-MOST_IN_MEMORY = 50_000
+MOST_IN_MEMORY, _REMEMBERED = 50_000, 10_000
 
 
 class Episodes(list[Episode]):
@@ -76,24 +77,28 @@ def own_first(keys: list[T]) -> list[T]:
 
 
 class Picker:
-    """Each data set is drawn from equally often. Within one, an episode's chance follows its length."""
+    """A data set's chance follows its frames to the power `balance`. Within one, an episode's follows its length."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], balance: float = 0.0) -> None:
         self._parts = parts
         self._ends = {
             part: data.lengths[indices].cumsum() for part, (data, indices) in enumerate(parts) if len(indices)
         }
+        # An episode's arrays are views of its file, so this holds little.
+        self._episode = lru_cache(_REMEMBERED)(lambda part, index: parts[part][0][index])
+        self._shares = np.cumsum([float(ends[-1]) ** balance for ends in self._ends.values()])
 
     def keys(self) -> list[tuple[int, int]]:
         return [(part, int(index)) for part, (_, indices) in enumerate(self._parts) for index in indices]
 
     def pick(self, rng: Generator, part: int | None = None) -> tuple[int, int]:
-        part = list(self._ends)[rng.integers(len(self._ends))] if part is None else part
+        if part is None:
+            part = list(self._ends)[np.searchsorted(self._shares, rng.random() * self._shares[-1], side="right")]
         ends = self._ends[part]
         return part, int(self._parts[part][1][np.searchsorted(ends, rng.integers(ends[-1]), side="right")])
 
     def episode(self, key: Sequence[int]) -> Episode:
-        return self._parts[key[0]][0][key[1]]
+        return self._episode(*key)
 
 
 def is_trusted(episode: Episode, start: int, frames: int, rng: Generator) -> bool:

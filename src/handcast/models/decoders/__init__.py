@@ -1,6 +1,7 @@
 """The ways from an observation to a trajectory. A new one is a module like `latentact.py`, and a line here."""
 
 from handcast.errors import HandcastError
+from handcast.models.decoders.actor import Actor
 from handcast.models.decoders.base import Component, Decoder
 from handcast.models.decoders.flow import Flow
 from handcast.models.decoders.latentact import LatentAct
@@ -12,6 +13,7 @@ DECODERS: dict[str, type[Decoder]] = {
     "latentact": LatentAct,
     "latentactdiff": LatentActDiff,
     "planner": Planner,
+    "actor": Actor,
 }
 
 

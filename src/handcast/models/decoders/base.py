@@ -29,6 +29,19 @@ class Component(NamedTuple):
     sees_future: bool = False
     # The loss that picks its best checkpoint, if not their sum.
     criterion: str | None = None
+    # Whether its losses take the future as poses. If not, their target is None.
+    takes_poses: bool = True
+
+
+class Forecast(NamedTuple):
+    """In the frame of the last observed camera."""
+
+    poses: Poses
+    contacts: Float[Tensor, "rows T 2 vertices"]
+    # What the refinement "reach" steers by, if not the observation's point or the guess of it.
+    point: Float[Tensor, "rows 4"] | None = None
+    # Of an action whose end is foreseen, and zeros in the other rows.
+    schedule: Float[Tensor, "rows 2 6"] | None = None
 
 
 CODEBOOK = Component(Codebook, codebook_losses, (), "codebook", sees_future=True)
@@ -62,5 +75,5 @@ class Decoder(ABC):
         hands: Int[Tensor, " rows"],
         noise: Noise,
         steps: int,
-    ) -> tuple[Poses, Float[Tensor, "rows T 2 vertices"]]:
-        """A trajectory and its contacts for each row of the noise, in the frame of the last observed camera."""
+    ) -> Forecast:
+        """A trajectory and its contacts for each row of the noise."""

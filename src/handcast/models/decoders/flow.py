@@ -9,7 +9,7 @@ from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.dit import FlowDiT
 from handcast.models.coherenthand.indexer import Indexer
 from handcast.models.coherenthand.losses import flow_losses
-from handcast.models.decoders.base import Component, Decoder
+from handcast.models.decoders.base import Component, Decoder, Forecast
 from handcast.models.decoders.latentact import LatentAct
 from handcast.models.inputs.base import Encoding
 from handcast.models.motion_base.hand_choice import sides_of
@@ -28,10 +28,10 @@ class Flow(Decoder):
 
     def __call__(
         self, past: Track, anchor: Poses, encodings: dict[str, Encoding], hands: Tensor, noise: Noise, steps: int
-    ) -> tuple[Poses, Tensor]:
+    ) -> Forecast:
         context = self.indexer.context(past, anchor, encodings["indexer"])
         hands = self.indexer.choose_hands(context, hands, noise.hands)
         latents, active = self.indexer.latents(context, hands, noise, self.codebook.quantiser), sides_of(hands)
         conditions = self.flow.conditions(latents, anchor.state, active)
         motion, shape, features = self.flow.integrate(noise.flow, steps, conditions, plain=noise.sample == 0)
-        return self.space.decode(anchor, motion, shape, active), self.flow.heads.contacts(features)
+        return Forecast(self.space.decode(anchor, motion, shape, active), self.flow.heads.contacts(features))

@@ -8,7 +8,7 @@ from handcast.models.batching import Track
 from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.indexer import Indexer
 from handcast.models.coherenthand.losses import indexer_losses
-from handcast.models.decoders.base import CODEBOOK, Component, Decoder
+from handcast.models.decoders.base import CODEBOOK, Component, Decoder, Forecast
 from handcast.models.inputs.base import Encoding
 from handcast.models.motion_base.hand_choice import sides_of
 from handcast.models.motion_base.noise import Noise
@@ -27,9 +27,11 @@ class LatentAct(Decoder):
 
     def __call__(
         self, past: Track, anchor: Poses, encodings: dict[str, Encoding], hands: Tensor, noise: Noise, steps: int
-    ) -> tuple[Poses, Tensor]:
+    ) -> Forecast:
         context = self.indexer.context(past, anchor, encodings["indexer"])
         hands = self.indexer.choose_hands(context, hands, noise.hands)
         latents = self.indexer.latents(context, hands, noise, self.codebook.quantiser)
         motion, shape, features = self.codebook.decode(latents, past, anchor, encodings["codebook"])
-        return self.space.decode(anchor, motion, shape, sides_of(hands)), self.codebook.heads.contacts(features)
+        return Forecast(
+            self.space.decode(anchor, motion, shape, sides_of(hands)), self.codebook.heads.contacts(features)
+        )

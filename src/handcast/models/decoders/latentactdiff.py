@@ -17,7 +17,7 @@ from torch import Generator, Tensor, nn
 from handcast.models.batching import Track, masked_mean
 from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.losses import Losses
-from handcast.models.decoders.base import CODEBOOK, Component, Decoder
+from handcast.models.decoders.base import CODEBOOK, Component, Decoder, Forecast
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.encoder import InputEncoder
 from handcast.models.inputs.observation import Example
@@ -115,9 +115,11 @@ class LatentActDiff(Decoder):
 
     def __call__(
         self, past: Track, anchor: Poses, encodings: dict[str, Encoding], hands: Tensor, noise: Noise, steps: int
-    ) -> tuple[Poses, Tensor]:
+    ) -> Forecast:
         context = self.diffusion.inputs(past, anchor, encodings["diffusion"])
         hands = self.diffusion.choose_hands(context, hands, noise.hands)
         latents = self.diffusion.sample(context, hands, noise.seed, steps)
         motion, shape, features = self.codebook.decode(latents, past, anchor, encodings["codebook"])
-        return self.space.decode(anchor, motion, shape, sides_of(hands)), self.codebook.heads.contacts(features)
+        return Forecast(
+            self.space.decode(anchor, motion, shape, sides_of(hands)), self.codebook.heads.contacts(features)
+        )

@@ -1,4 +1,4 @@
-"""Our own decoder, which the bundled models use. It is CoherentHand with a plan beside the codes.
+"""A decoder of our own: CoherentHand with a plan beside the codes.
 
 Its indexer proposes a few plans, each a path for the palms, and predicts codes for one of them. Plan 0 is the best
 single guess; the others divide the possible futures between them. Its DiT sees the plan and the inputs as well as the
@@ -18,7 +18,7 @@ from handcast.models.coherenthand.dit import FlowDiT
 from handcast.models.coherenthand.indexer import IndexerBase
 from handcast.models.coherenthand.losses import Losses, code_loss, denoised, shape_and_contact_losses
 from handcast.models.coherenthand.quantiser import ResidualQuantiser
-from handcast.models.decoders.base import CODEBOOK, Component, Decoder
+from handcast.models.decoders.base import CODEBOOK, Component, Decoder, Forecast
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.observation import Example
 from handcast.models.motion_base.config import MotionConfig
@@ -154,7 +154,7 @@ class Planner(Decoder):
 
     def __call__(
         self, past: Track, anchor: Poses, encodings: dict[str, Encoding], hands: Tensor, noise: Noise, steps: int
-    ) -> tuple[Poses, Tensor]:
+    ) -> Forecast:
         indexer = self.indexer
         context = indexer.context(past, anchor, encodings["indexer"])
         hands = indexer.choose_hands(context, hands, noise.hands)
@@ -167,7 +167,7 @@ class Planner(Decoder):
             # A hand that is unseen and takes no part is still best put where it would be if it did.
             both = indexer.plans(context, torch.full_like(hands, HAND_CHOICES.index("both")))[0][:, 0]
             poses = _following(poses, anchor, plan.where((active | anchor.valid)[:, None, :, None], both))
-        return poses, self.flow.heads.contacts(features)
+        return Forecast(poses, self.flow.heads.contacts(features))
 
 
 def _following(poses: Poses, anchor: Poses, plan: Plan) -> Poses:

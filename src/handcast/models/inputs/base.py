@@ -72,3 +72,10 @@ class Input:
     geometric: bool = False
     # In a rollout, whether it still holds after these frames.
     outlasts: Callable[[ndarray, Track], bool] = lambda value, frames: False
+    # Whether only the actor reads it, and whether its first axis is the two hands.
+    for_actor: bool = False
+    by_hand: bool = False
+
+
+def always(value: ndarray, frames: Track) -> bool:
+    return True

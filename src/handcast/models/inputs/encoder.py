@@ -17,28 +17,34 @@ from handcast.models.motion_base.layers import mlp
 from handcast.models.motion_base.trajectory import HAND, Poses, hands_of, palms
 
 
-class InputEncoder(nn.Module):
-    """In two steps. `read` runs once an observation, on whatever it has; `forward` has fixed shapes, for a graph."""
+class InputReader(nn.Module):
+    """`read` runs once an observation, on whatever it has. What follows it has fixed shapes, for a graph."""
 
     def __init__(self, config: MotionConfig) -> None:
         super().__init__()
-        width, data = config.width, config.data
-        self.hands = HandEncoder(config)
-        self.camera = mlp(config.history * 12, width, width, config.dropout) if data.camera_motion else None
-        self.point = mlp(4, width, width)
+        data, self._width = config.data, config.width
         encoders = {name: encoder for name in data.inputs if (encoder := INPUTS[name].encoder)}
         self._counts = {name: encoder.token_count for name, encoder in encoders.items()}
         self.optional = nn.ModuleDict({name: own(name, config) for name, own in encoders.items() if data.width(name)})
-        self.kinds = nn.Parameter(0.1 * torch.randn(4 + sum(self._counts.values()), width))
 
     def read(self, observation: Observation) -> Encoding:
-        camera, width = observation.past.camera, self.kinds.shape[1]
-        blanks = {name: camera.new_zeros(len(camera), count, width) for name, count in self._counts.items()}
+        camera = observation.past.camera
+        blanks = {name: camera.new_zeros(len(camera), count, self._width) for name, count in self._counts.items()}
         nowhere = camera.new_zeros(len(camera), 4)
         encoding = Encoding(blanks, observation.inputs.get("point", nowhere), nowhere)
         for encoder in self.optional.values():
             encoding = encoder(observation.inputs, encoding)
         return encoding
+
+
+class InputEncoder(InputReader):
+    def __init__(self, config: MotionConfig) -> None:
+        super().__init__(config)
+        width = config.width
+        self.hands = HandEncoder(config)
+        self.camera = mlp(config.history * 12, width, width, config.dropout) if config.data.camera_motion else None
+        self.point = mlp(4, width, width)
+        self.kinds = nn.Parameter(0.1 * torch.randn(4 + sum(self._counts.values()), width))
 
     def forward(self, past: Track, anchor: Poses, encoding: Encoding) -> Float[Tensor, "batch tokens width"]:
         """The left hand's token, the right's, the camera's, the point's, and then the other inputs'."""

@@ -10,6 +10,7 @@ from handcast.geometry import invert
 from handcast.models.batching import Array, Track
 from handcast.models.inputs import INPUTS
 from handcast.models.inputs.point import homogeneous
+from handcast.models.inputs.progress import true_schedule
 from handcast.models.motion_base.config import MotionConfig
 
 
@@ -49,6 +50,8 @@ class Example(NamedTuple):
     point: Float[Array, "*batch 4"] | None = None
     # The VLM's states for the last observed picture.
     vlm: Float[Array, "*batch tokens width"] | None = None
+    # The true schedule, as far as the episode tells it.
+    schedule: Float[Array, "*batch 2 6"] | None = None
 
     @staticmethod
     def of(episode: Episode, now: int, fps: float, config: MotionConfig) -> "Example":
@@ -66,6 +69,7 @@ class Example(NamedTuple):
             contacts is not None,
             contacts,
             None if point is None else homogeneous(point),
+            schedule=true_schedule(episode, now, fps) if config.decoder == "actor" else None,
         )
 
     def mapped(self, past: Track, future: Track, matrix: Float[Array, "4 4"]) -> "Example":

@@ -1,5 +1,5 @@
 """The sentence, as the frozen text encoder's vector."""
 
-from handcast.models.inputs.base import Input, VectorEncoder
+from handcast.models.inputs.base import Input, VectorEncoder, always
 
-TEXT = Input("a sentence", VectorEncoder, outlasts=lambda vector, frames: True)
+TEXT = Input("a sentence", VectorEncoder, outlasts=always)

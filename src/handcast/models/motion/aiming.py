@@ -8,17 +8,21 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from handcast.data import Prediction
+from handcast.data.target import Target
+from handcast.geometry import unit
 from handcast.grounding.targets import Grounding
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.models.batching import Track
+from handcast.models.inputs.geometry import direction, size_of
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.point import REACHED, homogeneous
 from handcast.models.motion.carrying import with_thing
+from handcast.models.motion_base.config import DataSpec
 
-# The key of the point that takes the first one's place in a rollout, once that is reached. No network reads it.
-DESTINATION = "destination"
 # Metres from the eyes that a hand gets to with a lean; and how much further than it is now, for any other camera.
 _ARMS_LENGTH, _FURTHER = 1.05, 0.45
+# Metres: how deep inside an object the fingertips' centroid can be, and how far from a destination a verb may work.
+_DEEPEST, _AT_WORK = 0.04, 0.15
 
 
 class Aim(NamedTuple):
@@ -31,15 +35,18 @@ class Aim(NamedTuple):
     waiting: tuple[bool, ...] = (False, False)
 
 
-def aim(observation: Observation, grounding: Grounding, hand: str | None, steered: bool) -> Aim:
+def aim(observation: Observation, grounding: Grounding, hand: str | None, steered: bool, data: DataSpec) -> Aim:
     """If `steered`, a point is brought within reach, and a hand that was seen goes before one that was not."""
     target, destination, past = grounding.target, grounding.destination, observation.past
     holder = target.held_by if target else None
     hand, wanted = hand or grounding.hand, dict[str, ndarray]()
+    observation = _described(observation, target or destination, bool(target), data)
     if target and not holder:
         wanted[f'the "{target.phrase}"' if target.phrase else "the point"] = target.point
     elif "point" in observation.inputs:
         wanted["the point"] = observation.inputs["point"][:3]
+    elif data.width("size") and (surface := observation.inputs.get("object_points")) is not None:
+        wanted["the object"] = _grip_on(surface[:, :3], past)
     if destination:
         wanted["the destination"] = destination.point
     if grounding.missing and not target:
@@ -54,7 +61,8 @@ def aim(observation: Observation, grounding: Grounding, hand: str | None, steere
         # A second hand is not made up for a thing that was found, and a thing is carried by one.
         alone = destination is not None or bool(target and target.phrase and not past.valid.any())
         hand = holder or _hand_for(stops[0][0], past, alone)
-    points = dict(zip(("point", DESTINATION), (homogeneous(stop[0]) for stop in stops), strict=False))
+    names = ("destination",) if data.width("destination") and holder and len(stops) == 1 else ("point", "destination")
+    points = dict(zip(names, (homogeneous(stop[0]) for stop in stops), strict=False))
     return Aim(Observation(past, observation.inputs | points), hand, stops, waiting)
 
 
@@ -82,7 +90,8 @@ def _remarks(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: 
         gap = np.linalg.norm(tips - point, axis=-1).min()
         if beyond > REACHED:
             said.append(f"{name} is {100 * beyond:.0f} cm out of reach, so the hand only stretches toward it")
-        if gap >= REACHED:
+        # The fingers that pour or cut are some way from what they work on.
+        if gap >= (_AT_WORK if prediction.ends is not None and name == "the destination" else REACHED):
             fix = "give a longer horizon" if steered else 'the refinement "reach" would take it there'
             said.append(f"the forecast ends with the hand {100 * gap:.0f} cm short of {name}; {fix}")
             break
@@ -91,6 +100,31 @@ def _remarks(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: 
 
 def not_found(name: str) -> str:
     return f'found no "{name}" in the picture, so no hand is sent to it; give its point, or try another name'
+
+
+def _described(observation: Observation, target: Target | None, is_thing: bool, data: DataSpec) -> Observation:
+    """With up, the thing's size and the hand that holds it, as far as the model reads them and they were not given."""
+    inputs, surface = dict[str, ndarray](), observation.inputs.get("object_points")
+    if surface is not None:
+        inputs["size"] = size_of(surface, observation.past.camera[-1])
+    if target and target.up is not None:
+        inputs["up"] = direction(target.up)
+    if target and is_thing and target.size is not None:
+        inputs["size"] = target.size
+    if target and target.held_by:
+        inputs["touching"] = np.array([[side == target.held_by] for side in SIDES], np.float32)
+    return observation._replace(
+        inputs={name: value for name, value in inputs.items() if data.width(name)} | observation.inputs
+    )
+
+
+def _grip_on(surface: Float[ndarray, "n 3"], past: Track) -> Float[ndarray, "3"]:
+    """Its middle or, for a large thing, a place inside the side that faces the person."""
+    middle, eye = surface.mean(0), past.camera[-1, :3, 3]
+    if np.linalg.norm(surface - middle, axis=-1).min() <= _DEEPEST:
+        return middle
+    side = surface[np.linalg.norm(surface - (middle + 0.2 * (eye - middle)), axis=-1).argmin()]
+    return side + _DEEPEST * unit(middle - side)
 
 
 def _within_reach(point: Float[ndarray, "3"], name: str, past: Track) -> tuple[ndarray, str, float]:

@@ -23,6 +23,7 @@ from handcast.grounding.sentence import read_instruction
 from handcast.grounding.targets import Grounding, ground
 from handcast.media.images import Picture
 from handcast.models.batching import to_device
+from handcast.models.decoders import DECODERS
 from handcast.models.inputs import INPUTS
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.point import check_point
@@ -42,7 +43,11 @@ from handcast.progress import Notes, with_progress
 
 # A hub id or a folder, any `ThingDetector`, None for the default, or False for none.
 Detector = ThingDetector | PathLike | Literal[False] | None
+Horizon = int | Literal["auto"] | None
+_TRAINED_BY = "motion-paper-small", "motion-small"
 _ROWS_AT_ONCE = 256
+# Seconds.
+_LONGEST_ACTION = 6
 
 
 class MotionModel:
@@ -84,7 +89,7 @@ class MotionModel:
         goal: Picture | PathLike | Sequence[Picture | PathLike | None] | None = None,
         object_points: ArrayLike | Sequence[ArrayLike | None] | None = None,
         hand: str | None = None,
-        horizon: int | None = None,
+        horizon: Horizon = None,
         samples: int = 1,
         steps: int | None = None,
         seed: int = 0,
@@ -103,7 +108,8 @@ class MotionModel:
             goal: A picture of the last future frame, or its file.
             object_points: n×3 points on the surface of the object, in metres in the world, in the last frame.
             hand: "left", "right" or "both". By default the sentence, the point or the model decides.
-            horizon: Frames to predict, at the model's rate. Past the model's own horizon it rolls out.
+            horizon: Frames to predict, at the model's rate. Past the model's own horizon it rolls out. "auto" runs
+                until the action is done, for at most 6 s; where no end is foreseen, for the model's own horizon.
             samples: Sample 0 is the best single guess, and is the same for every seed.
             steps: Steps of the flow decoder, or of LatentActDiff.
             refine: True for all refinements, False for none, or some of "smooth", "limits", "reach" and "clear".
@@ -175,7 +181,7 @@ class MotionModel:
         observations: list[Observation],
         lasts: list[Episode],
         hand: str | None = None,
-        horizon: int | None = None,
+        horizon: Horizon = None,
         samples: int = 1,
         steps: int | None = None,
         seed: int = 0,
@@ -184,8 +190,10 @@ class MotionModel:
     ) -> list[Prediction]:
         """The second half, for a caller that keeps parts of its observations. `lasts` are their last frames."""
         config, refinements = self.config, chosen_refinements(refine, self.config.refine)
+        until_done = isinstance(horizon, str) and horizon == "auto"
+        longest = round(_LONGEST_ACTION * config.fps) if self.takes("schedule") else config.horizon
         horizon, samples, step_count, seed = checked_counts(
-            config.horizon if horizon is None else horizon,
+            longest if until_done else config.horizon if horizon is None else horizon,
             samples,
             self.sampler.default_steps if steps is None else steps,
             seed,
@@ -193,7 +201,9 @@ class MotionModel:
         if hand is not None and hand not in HAND_CHOICES:
             raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
         meant, steered = [Grounding()] * len(lasts) if groundings is None else list(groundings), "reach" in refinements
-        aims = [aim(row, grounding, hand, steered) for row, grounding in zip(observations, meant, strict=True)]
+        aims = [
+            aim(row, grounding, hand, steered, config.data) for row, grounding in zip(observations, meant, strict=True)
+        ]
 
         def sample(observation: Observation, hands: Tensor, noise: Noise) -> Samples:
             return self._sample(observation, hands, noise, step_count, refinements)
@@ -202,17 +212,20 @@ class MotionModel:
         for start in range(0, len(aims), size):
             part = aims[start : start + size]
             choices = [UNDECIDED if aimed.hand is None else HAND_CHOICES.index(aimed.hand) for aimed in part]
-            arrays = roll_out(sample, config, [aimed.observation for aimed in part], choices, horizon, samples, seed)
-            for row, aimed in enumerate(part):
-                own: list[Any] = [array[row * samples : (row + 1) * samples] for array in arrays]
+            rows = [aimed.observation for aimed in part]
+            arrays, all_ends = roll_out(sample, config, rows, choices, horizon, samples, seed, until_done)
+            for row, (aimed, ends) in enumerate(zip(part, all_ends.reshape(-1, samples), strict=True)):
+                frames = horizon if not until_done else ends.max() if ends.min() > 0 else config.horizon
+                own: list[Any] = [array[row * samples : (row + 1) * samples, :frames] for array in arrays]
                 own += [config.fps, lasts[start + row], config.contact_mesh]
-                predictions.append(finished(Prediction(*own), aimed, meant[start + row], steered))
+                prediction = replace(Prediction(*own), ends=ends if self.takes("schedule") else None)
+                predictions.append(finished(prediction, aimed, meant[start + row], steered))
         return predictions
 
     def takes(self, name: str) -> bool:
         """Whether it was trained with an input."""
         if name == "object_points":
-            return "objects" in self.network.trained
+            return "objects" in self.network.trained or self.takes("size")
         return self.config.data.width("image" if name == "goal" else name) > 0
 
     def caveats(self, episode: Episode, text: str | None = None) -> list[str]:
@@ -246,7 +259,9 @@ class MotionModel:
         """The paper's flow decoder and the planner's fill the same stage, so a model has one or the other."""
         own = self.config.decoder
         if asked == "planner" != own:
-            raise HandcastError("it was trained without the planner; leave the decoder out, or train motion-small")
+            raise HandcastError("it was trained without the planner; leave the decoder out, or train motion-tiny")
+        if asked in DECODERS and asked != own and "actor" in (asked, own):
+            raise HandcastError(f"it has no {asked} decoder; leave that out, or train {_TRAINED_BY[asked == 'actor']}")
         if (asked, own) == ("flow", "planner"):
             self.notes(f"{self.name} has the planner in place of the paper's flow decoder, so that is used")
             return own

@@ -55,7 +55,8 @@ class MotionNetwork(nn.ModuleDict):
         component, reader = self.components[stage], self[self.components[stage].reader]
         encoding = reader.get_submodule("inputs").read(batch.observation)  # type: ignore[operator]
         modules = (self[name] for name in (*component.builds_on, stage))
-        losses = component.losses(*modules, batch, self._target(batch), encoding, generator)
+        target = self._target(batch) if component.takes_poses else None
+        losses = component.losses(*modules, batch, target, encoding, generator)
         if stage == component.reader and not component.sees_future:
             losses |= location_losses(batch.observation.inputs, encoding, batch.point)
         return losses
@@ -93,6 +94,7 @@ class MotionNetwork(nn.ModuleDict):
 def _least_size(config: MotionConfig, stages: list[str]) -> int:
     """A config is believed only as far as its file could hold such a network."""
     layers = {"indexer": config.context_layers, "flow": config.flow_blocks, "diffusion": config.diffusion_layers}
+    layers["actor"] = config.context_layers + config.flow_blocks
     depth = 1 + sum(layers.get(stage, 0) for stage in stages)
     counts = config.history, config.plans, config.levels * config.codes, config.flow_patch * config.width
     widths = config.data.vlm_width, *config.data.inputs.values()

@@ -38,6 +38,8 @@ class Observer:
     def __call__(self, past: Episode, text: str, goal: Any = None, **given: Any) -> Observation:
         """Still in the world's frame. `given` are values for inputs that need no frozen encoder."""
         inputs = {}
+        if self.config.data.width("up") and given.get("up") is None:
+            given["up"] = past.up
         for name, value in given.items():
             if value is not None:
                 INPUTS[name].check(value, past)

@@ -11,6 +11,7 @@ from handcast.models.batching import Track, is_present, where_present
 from handcast.models.decoders import find_decoder
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.observation import Observation
+from handcast.models.inputs.progress import Schedule
 from handcast.models.motion.network import MotionNetwork
 from handcast.models.motion_base.config import Refinement
 from handcast.models.motion_base.noise import Noise
@@ -29,6 +30,7 @@ class Samples(NamedTuple):
     contacts: Float[Tensor, "rows T 2 vertices"]
     camera: Float[Tensor, "rows T 4 4"]
     wrist_rotations: Float[Tensor, "rows T 2 3 3"]
+    schedule: Float[Tensor, "rows 2 6"]
 
 
 class Sampler(nn.Module):
@@ -64,7 +66,7 @@ class Sampler(nn.Module):
     ) -> Samples:
         """With every refinement but clearance, which is too rare to belong in the fast graph."""
         config, hand, anchor = self.config, self.network.space.hand, self.network.space.anchor(past)
-        poses, contacts = self.decoder(past, anchor, encodings, hands, noise, steps)
+        poses, contacts, point, schedule = self.decoder(past, anchor, encodings, hands, noise, steps)
         if "smooth" in refine:
             poses = smoothed(poses, anchor, config.smoothing)
         pose, camera = unpack(poses.state)
@@ -72,10 +74,12 @@ class Sampler(nn.Module):
             pose = limited(hand, pose, poses.state)
         joints = hand.joints(poses.shape[:, None], pose)
         if "reach" in refine:
-            encoding = encodings[self.decoder.readers[0]]
-            point = encoding.best_point() if config.data.pictured_points else encoding.point
+            if point is None:
+                encoding = encodings[self.decoder.readers[0]]
+                point = encoding.best_point() if config.data.pictured_points else encoding.point
             joints = reaching(joints, poses.valid, point, config.fps)
-        return Samples(joints, poses.valid, contacts * poses.valid[:, None, :, None], camera, pose.rotation)
+        schedule = joints.new_zeros(joints.shape[0], 2, len(Schedule._fields)) if schedule is None else schedule
+        return Samples(joints, poses.valid, contacts * poses.valid[:, None, :, None], camera, pose.rotation, schedule)
 
     def kept_clear(self, samples: Samples, surface: Tensor | None, refine: tuple[Refinement, ...]) -> Samples:
         """For the rows that have object points."""

@@ -104,6 +104,11 @@ class MotionConfig:
         settings: dict[str, Any] = _ADDITIONS | _FOR_PLANNER
         return replace(self, **settings)
 
+    def with_actor(self) -> Self:
+        """Its blocks are `context_layers` before the schedule, and `flow_blocks` after."""
+        settings: dict[str, Any] = _ADDITIONS | {"decoder": "actor", "refine": ("limits", "reach", "clear")}
+        return replace(self, **settings)
+
     def as_published(self) -> Self:
         """Without those additions."""
         names = _ADDITIONS | (_FOR_PLANNER if self.decoder == "planner" else {})

@@ -1,0 +1,1 @@
+"""Our own network, which carries a sentence through to its end. docs/architecture.md describes it."""
