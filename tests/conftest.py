@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from factories import full_episode, word_tokenizer
+from factories import full_episode, tiny_actor, whole_action, word_tokenizer
 from hypothesis import settings
 
 import handcast
@@ -87,6 +87,12 @@ def published_run(tmp_path_factory, dataset):
 
     recipe = RECIPES["motion-tiny"].as_published().with_stages(["codebook", "indexer", "flow", "diffusion"])
     return handcast.train(recipe, dataset, tmp_path_factory.mktemp("runs") / "published", steps=30).parent
+
+
+@pytest.fixture(scope="session")
+def actor_run(tmp_path_factory, private_cache):
+    episodes = [whole_action(seed) for seed in range(6)]
+    return handcast.train(tiny_actor(), episodes, tmp_path_factory.mktemp("runs") / "actor", steps=30).parent
 
 
 @pytest.fixture(scope="session")

@@ -138,6 +138,21 @@ def scripted_lift():
     return replace(with_thing(hands, target, None), target=target, ends=np.array([12]))
 
 
+def whole_action(seed=0):
+    """It also says where the thing goes, and when that is done."""
+    episode = full_episode(seed, 70)
+    point, destination = episode.joints[[35, 60], 1, 4::4].mean(1)
+    return replace(episode, point=point, point_frame=35, destination=destination, end_frame=60)
+
+
+def tiny_actor(**changes):
+    from handcast.training.presets import RECIPES
+
+    small, tiny = RECIPES["motion-small"], RECIPES["motion-tiny"]
+    model, stage = tiny.model.as_published().with_actor(), replace(small.stages[0], batch=8)
+    return replace(small, model=model, stages=(stage,), validation_examples=16, **changes)
+
+
 def write_egodex(path, joints=None, video_frames=None, confidence=None, **attributes):
     joints = moving_hands() if joints is None else joints
     names = ["Hand"] + [

@@ -35,7 +35,7 @@ def test_with_the_ideal_network_the_samples_have_the_datas_distribution(monkeypa
 
 def test_it_gets_the_budget_of_the_stages_that_it_replaces():
     _, indexer, flow, diffusion = (
-        RECIPES["motion-small"].with_stages(["diffusion", "flow", "indexer", "codebook"]).stages
+        RECIPES["motion-paper-small"].with_stages(["diffusion", "flow", "indexer", "codebook"]).stages
     )
     assert diffusion.steps * diffusion.batch == indexer.steps * indexer.batch + flow.steps * flow.batch
 

@@ -22,7 +22,7 @@ HANDS_ONLY = replace(PAST, video=None, text="")
 def model(request):
     if request.param == "bundled":
         return handcast.load("motion-small", device="cpu")
-    run = request.getfixturevalue("tiny_run" if request.param == "planner" else "published_run")
+    run = request.getfixturevalue({"planner": "tiny_run", "actor": "actor_run"}.get(request.param, "published_run"))
     return handcast.load(run, device="cpu", decoder=request.param)
 
 

@@ -210,7 +210,7 @@ class Examples:
             view = augmentation.nearby_view(past, sampling.turn, sampling.shift, rng)
         example = augmentation.refilmed(example, view).in_camera()
         example = augmentation.scaled(example, np.exp(rng.normal(0, sampling.size)))
-        if not _SIDE_WORDS.search(text) and rng.random() < sampling.mirror:
+        if not _SIDE_WORDS.search(f"{text} {episode.labels.get('action')}") and rng.random() < sampling.mirror:
             example = augmentation.mirrored(example)
         return example
 

@@ -17,13 +17,15 @@ from handcast.media.video import ArrayVideo
 from handcast.models.batching import to_device
 from handcast.models.coherenthand.losses import Losses
 from handcast.models.coherenthand.quantiser import perplexity
+from handcast.models.encoders import STORED
 from handcast.models.inputs.observation import Example
 from handcast.models.motion.network import MotionNetwork, components_of
-from handcast.progress import note
+from handcast.progress import note, with_progress
+from handcast.simulation import simulate
 from handcast.training.examples import Examples
 from handcast.training.features import Features
 from handcast.training.recipes import Recipe
-from handcast.training.sources import Part
+from handcast.training.sources import Episodes, Part
 from handcast.training.task import Task
 
 # Seeds of the draws that belong to no stage.
@@ -58,6 +60,14 @@ class MotionTask(Task):
         stride = self._stride(episode)
         pictures = np.stack(list(episode.video[::stride]))
         return replace(episode, video=ArrayVideo(pictures, np.arange(len(episode)) // stride))
+
+    def rehearsal(self) -> list[Episodes]:
+        """What fine-tuning goes over again. Few users' data shows contacts, or an action to its end."""
+        data, count = self.config.data, self.recipe.rehearsed
+        if not (count and data.width("schedule")) or self.config.image_encoder == STORED:
+            return []
+        episodes = simulate(count, workers=None, video=data.width("image") > 0)
+        return [Episodes(with_progress(episodes, "simulating actions to rehearse", count), self.slimmed)]
 
     def prepare(self, training: Sequence[Part], held_out: Sequence[Part]) -> None:
         sampling, firsts = self.recipe.sampling, [data[int(indices[0])] for data, indices in training]

@@ -36,7 +36,7 @@ _SMALL = MotionConfig(
 _PAPER_SMALL = replace(_SMALL, context_layers=1, dropout=0.25)
 _ACTOR = replace(_SMALL, vlm=None, width=320, feedforward=640, flow_blocks=2).with_actor()
 _ACTING = Augmentation(
-    no_history=0.06,
+    no_history=0.08,
     no_image=0.75,
     no_text=0.15,
     no_point=0.3,
@@ -45,6 +45,7 @@ _ACTING = Augmentation(
     partner=0.1,
     calm=0.3,
     restart=0.5,
+    speed=0.22,
     balance=0.4,
     image_stride=30,
     most_images=2,

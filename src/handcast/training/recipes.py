@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, with_config
 
 from handcast.errors import HandcastError
+from handcast.models.decoders.flow import Flow
 from handcast.models.handworld.config import HandWorldConfig
 from handcast.models.motion.network import components_of
 from handcast.models.motion_base.config import MotionConfig
@@ -116,6 +117,8 @@ class Recipe(Schedule):
 
     model: MotionConfig
     sampling: Augmentation = Augmentation()
+    # Simulated episodes that join the data when a model that knows whole actions is fine-tuned, so that it keeps them.
+    rehearsed: NonNegativeInt = 180
 
     def __post_init__(self) -> None:
         names, components = [stage.name for stage in self.stages], components_of(self.model)
@@ -126,19 +129,22 @@ class Recipe(Schedule):
             raise HandcastError(f"this recipe's stages must be some of {', '.join(components)}, in that order")
 
     def with_stages(self, names: Sequence[str]) -> Self:
-        """Just these. One that it lacks gets as many examples as its indexer and its flow decoder together."""
+        """Just these. One that it lacks gets as many examples as its actor, or its indexer and flow together."""
         known, components = {stage.name: stage for stage in self.stages}, components_of(self.model)
         if "indexer" in known and "flow" in known:
             indexer, flow = known["indexer"], known["flow"]
             steps = indexer.steps + round(flow.steps * flow.batch / indexer.batch)
             known = {name: replace(indexer, name=name, steps=steps) for name in components} | known
+        elif "actor" in known:
+            known = {name: replace(known["actor"], name=name) for name in components} | known
         if unknown := set(names) - set(known):
             raise HandcastError(f"this recipe has no stage {min(unknown)}; choose from {', '.join(known)}")
         return replace(self, stages=tuple(known[name] for name in components if name in names))
 
     def as_published(self) -> Self:
-        """CoherentHand alone, at this recipe's sizes: no planner, pointer, refinement or reader of objects."""
-        stages = tuple(stage for stage in self.stages if stage.name != "objects")
+        """CoherentHand alone, at this recipe's sizes: no planner, actor, pointer, refinement or reader of objects."""
+        paper = self.with_stages(tuple(Flow.components)) if self.model.decoder == "actor" else self
+        stages = tuple(stage for stage in paper.stages if stage.name != "objects")
         return replace(self, model=self.model.as_published(), stages=stages)
 
 

@@ -63,11 +63,13 @@ def train(
     if init and reuse:
         raise HandcastError("--init fine-tunes a model and --reuse keeps its stages; give one of the two")
     recipe = recipe.with_stages(stages) if stages and isinstance(recipe, Recipe) else recipe
+    start = fetched(str(init or reuse), find_model(str(init or reuse))[-1]) if init or reuse else None
+    if start and init and not stages and isinstance(recipe, Recipe):
+        recipe = _for_stages_of(recipe, read_facts(start).get("trained", ()))
     recipe = recipe if steps is None else recipe.with_steps(steps)
     recipe = recipe if seed is None else replace(recipe, seed=seed)
     if recipe.seed < 0:
         raise HandcastError(f"seed is {recipe.seed}; give 0 or more")
-    start = fetched(str(init or reuse), find_model(str(init or reuse))[-1]) if init or reuse else None
     gentle = tuple(replace(stage, learning_rate=_GENTLER * stage.learning_rate) for stage in recipe.stages)
     accelerator, folder = new_accelerator(), Path(out)
     task = _task(recipe, str(accelerator.device), start, bool(reuse))
@@ -83,6 +85,9 @@ def train(
     if not checks:
         note("too few recordings to hold one out; validating on the training data")
 
+    if init and isinstance(task, MotionTask) and all(data[0].source != "simulated" for data in datasets):
+        training += [hold_out(episodes, 0)[0] for episodes in task.rehearsal()]
+
     claim = claim_run(folder, recipe, datasets, held_out, start, resume)
     gpus = [accelerator.device] if accelerator.device.type == "cuda" else []
     with claim if accelerator.is_main_process else nullcontext(), torch.random.fork_rng(devices=gpus):
@@ -92,6 +97,12 @@ def train(
         learned = _provenance(training, checks, set_aside) | (inherited or Provenance())
         Loop(task, replace(recipe, stages=gentle) if init else recipe, folder, accelerator, learned.facts()).run()
     return folder / MODEL_FILE
+
+
+def _for_stages_of(recipe: Recipe, trained: Sequence[str]) -> Recipe:
+    """A model is fine-tuned in the stages that it has, even by a recipe for another decoder."""
+    own = ["actor"] if "actor" in trained else [name for name in trained if name != "diffusion"]
+    return recipe.with_stages(own) if own and ("actor" in own) != (recipe.model.decoder == "actor") else recipe
 
 
 def _split(

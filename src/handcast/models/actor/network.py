@@ -71,7 +71,7 @@ class ActorNetwork(HandChooser):
         super().__init__()
         self.config, width = config, config.width
         self.inputs = PlainReader(config)
-        self.embed = nn.Linear(feature_count(config.history), width)
+        self.blur, self.embed = nn.Dropout(config.dropout), nn.Linear(feature_count(config.history), width)
         self.before = nn.Sequential(*(Block(config) for _ in range(config.context_layers)))
         self.which_hands = nn.Linear(2 * width, len(HAND_CHOICES))
         self.guess = nn.Sequential(nn.LayerNorm(width), mlp(width, _OTHER, len(Guess._fields)))
@@ -89,7 +89,8 @@ class ActorNetwork(HandChooser):
 
     def context(self, situation: Situation, encoding: Encoding) -> Float[Tensor, "batch 2 width"]:
         tokens = [values for name, values in encoding.tokens.items() if name not in _PLAIN]
-        return self.before(self.embed(situation.features) + torch.cat(tokens, 1).sum(1, keepdim=True))
+        features = torch.cat([self.blur(situation.motion), situation.features], -1)
+        return self.before(self.embed(features) + torch.cat(tokens, 1).sum(1, keepdim=True))
 
     def guessed(self, context: Tensor) -> Guess:
         """Each hand's guess holds if it is the one that leads."""

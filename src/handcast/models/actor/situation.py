@@ -32,6 +32,8 @@ class Situation(NamedTuple):
     joints: Float[Tensor, "batch 2 21 3"]
     # The ways to the point and to the destination, and where the hand's velocities would take it.
     pulls: Float[Tensor, "batch 2 pulls 3"]
+    # The network's input: how the hand and the head have moved, and how things stand.
+    motion: Float[Tensor, "batch 2 motion"]
     features: Float[Tensor, "batch 2 features"]
 
 
@@ -66,11 +68,13 @@ def situation_of(past: Track, encoding: Encoding) -> Situation:
     to_other = (centre.flip(1) * centre.new_tensor([-1, 1, 1]) - centre) * seen.flip(1)[..., None]
     head = torch.stack([past.camera[..., :3, 3], past.camera[..., :3, 2] - past.camera[:, -1:, :3, 2]], 2)
     has_size = size[:, :1] > 0
-    features = [
+    motion = [
         torch.asinh(60 * offsets).flatten(2) / 2,
         torch.asinh(300 * steps).flatten(2) / 2,
-        valid,
         torch.asinh(50 * head.flatten(1, 2)[:, None] @ axes).flatten(2) / 2,
+    ]
+    features = [
+        valid,
         20 * joints.flatten(2),
         torch.asinh(6 * (centre - centre.new_tensor(_USUAL_PLACE))),
         *(_way(way) for way in (to_point, to_destination, onward, to_other)),
@@ -84,7 +88,7 @@ def situation_of(past: Track, encoding: Encoding) -> Situation:
         torch.asinh(20 * to_destination).norm(dim=-1, keepdim=True),
     ]
     pulls = torch.stack([to_point, to_destination, *velocities], 2)
-    return Situation(axes, seen, centre, joints, pulls, torch.cat(features, -1))
+    return Situation(axes, seen, centre, joints, pulls, torch.cat(motion, -1), torch.cat(features, -1))
 
 
 def _way(vector: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 4"]:

@@ -50,6 +50,8 @@ def true_schedule(episode: Episode, now: int, fps: float) -> Float[ndarray, "2 6
     if episode.point is None or hold is None or not 0 <= hold < len(episode) or not episode.valid[hold].any():
         return None
     gaps = np.linalg.norm(episode.joints[hold][:, FINGERTIPS].mean(1) - episode.point, axis=-1)
+    if episode.contacts is not None:  # A hand with a tool may be further from its work than the idle one.
+        gaps -= touches(episode.contacts[hold])[:, 0]
     side = np.where(episode.valid[hold], gaps, np.inf).argmin()
     hand, rate = episode.joints[hold, side], fps / episode.fps
     along, across = unit(hand[MIDDLE_KNUCKLE] - hand[WRIST]), unit(hand[17] - hand[5])

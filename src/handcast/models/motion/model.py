@@ -23,7 +23,6 @@ from handcast.grounding.sentence import read_instruction
 from handcast.grounding.targets import Grounding, ground
 from handcast.media.images import Picture
 from handcast.models.batching import to_device
-from handcast.models.decoders import DECODERS
 from handcast.models.inputs import INPUTS
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.point import check_point
@@ -44,7 +43,6 @@ from handcast.progress import Notes, with_progress
 # A hub id or a folder, any `ThingDetector`, None for the default, or False for none.
 Detector = ThingDetector | PathLike | Literal[False] | None
 Horizon = int | Literal["auto"] | None
-_TRAINED_BY = "motion-paper-small", "motion-small"
 _ROWS_AT_ONCE = 256
 # Seconds.
 _LONGEST_ACTION = 6
@@ -258,13 +256,12 @@ class MotionModel:
     def _decoder(self, asked: str | None) -> str:
         """The paper's flow decoder and the planner's fill the same stage, so a model has one or the other."""
         own = self.config.decoder
+        in_its_place = own == "planner" or (own == "actor" and "flow" not in self.network)
+        if asked in ("flow", "planner") and asked != own and in_its_place:
+            self.notes(f"{self.name} has the {own} in place of the paper's flow decoder, so that is used")
+            return own
         if asked == "planner" != own:
             raise HandcastError("it was trained without the planner; leave the decoder out, or train motion-tiny")
-        if asked in DECODERS and asked != own and "actor" in (asked, own):
-            raise HandcastError(f"it has no {asked} decoder; leave that out, or train {_TRAINED_BY[asked == 'actor']}")
-        if (asked, own) == ("flow", "planner"):
-            self.notes(f"{self.name} has the planner in place of the paper's flow decoder, so that is used")
-            return own
         return asked or own
 
     def _sample(
