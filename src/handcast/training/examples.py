@@ -31,6 +31,8 @@ _SIDE_WORDS = re.compile(r"left|right|clockwise|screw", re.IGNORECASE)
 _DROPOUT = 0.5
 # The share of a whole action's windows that start with it, and the fewest frames of a reach that can start otherwise.
 _FROM_THE_START, _SHORTEST_REACH = 0.25, 12
+# A whole action loses its point only this share as often as other data does.
+_AIMLESS = 0.35
 
 
 class Examples:
@@ -178,7 +180,8 @@ class Examples:
             raise HandcastError("hardly any window of the data shows a hand; give data with more tracked hands")
 
         text = episode.text_at(now) if rng.random() >= sampling.no_text else ""
-        kept = [name for name in self._inputs if rng.random() >= self._dropout.get(name, _DROPOUT)]
+        dropout = self._dropout | ({"point": _AIMLESS * sampling.no_point} if whole else {})
+        kept = [name for name in self._inputs if rng.random() >= dropout.get(name, _DROPOUT)]
         inputs = _read(episode, now, kept) | (self._pictures(episode, now, rng) if shown else {})
         if (progress := self._progress(episode, now, example)) and rng.random() >= sampling.no_progress:
             # A rollout's later chunks keep its point, and its first knows at most what is held.
