@@ -78,7 +78,8 @@ def reshaped(example: Example, rng: Generator) -> Example:
     """Each observed joint is a little out of place throughout, as in a hand of other proportions."""
     past, future = _tracks(example)
     change = rng.normal(0, rng.uniform(0, 0.005), past.joints.shape[1:]).astype(np.float32)
-    return example.mapped(*(t._replace(joints=t.joints + change) for t in (past, future)), _SAME)
+    past, future = (t._replace(joints=t.joints + change) for t in (past, future))
+    return example.mapped(past, future, _SAME)
 
 
 def refilmed(example: Example, T_world_camera: ndarray) -> Example:

@@ -15,7 +15,6 @@ from handcast.errors import HandcastError
 from handcast.models.batching import Track, collate
 from handcast.models.inputs import INPUTS
 from handcast.models.inputs.observation import Example, Observation
-from handcast.models.inputs.point import homogeneous
 from handcast.models.inputs.progress import Schedule, touches
 from handcast.models.motion_base.config import DataSpec, MotionConfig
 from handcast.progress import Notes, with_progress
@@ -187,7 +186,8 @@ class Examples:
             # A rollout's later chunks keep its point, and its first knows at most what is held.
             begun = now >= config.history and rng.random() < 0.8
             inputs |= progress if begun else {name: progress[name] for name in progress.keys() - {"schedule"}}
-            inputs |= {"point": homogeneous(episode.point)} if begun and rng.random() < 0.85 else {}
+            if begun and rng.random() < 0.85:
+                inputs |= _read(episode, 0, ["point"])
         if "size" in inputs and self.augment:
             inputs["size"] = inputs["size"] * np.exp(rng.normal(0, 0.2, 2), dtype=np.float32)
         if (vector := self.features.text(episode, text)) is not None:

@@ -61,7 +61,7 @@ def true_schedule(episode: Episode, now: int, fps: float) -> Float[ndarray, "2 6
 
 
 def touches(contacts: Float[Array, "*batch 2 vertices"]) -> Float[ndarray, "*batch 2 1"]:
-    return (np.asarray(contacts) > 0.5).any(-1, keepdims=True).astype(np.float32)
+    return np.asarray((contacts > 0.5).any(-1, keepdims=True), np.float32)
 
 
 TOUCHING = Input("its own contacts", shape=(2,), for_actor=True, by_hand=True)
