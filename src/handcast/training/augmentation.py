@@ -82,6 +82,12 @@ def reshaped(example: Example, rng: Generator) -> Example:
     return example.mapped(past, future, _SAME)
 
 
+def with_still_head(example: Example, T_world_camera: ndarray) -> Example:
+    """As in a rollout from a photo. A real head follows the hands, and would give away what they do."""
+    past, future = (t._replace(camera=np.broadcast_to(T_world_camera, t.camera.shape)) for t in _tracks(example))
+    return example.mapped(past, future, _SAME)
+
+
 def refilmed(example: Example, T_world_camera: ndarray) -> Example:
     """Remount the camera on the same head so that its last observed pose is this one."""
     mount = np.linalg.inv(example.observation.past.camera[-1]) @ T_world_camera

@@ -184,10 +184,12 @@ class Examples:
         inputs = _read(episode, now, kept) | (self._pictures(episode, now, rng) if shown else {})
         if (progress := self._progress(episode, now, example)) and rng.random() >= sampling.no_progress:
             # A rollout's later chunks keep its point, and its first knows at most what is held.
-            begun = now >= config.history and rng.random() < 0.8
+            begun = now >= config.history and not shown and rng.random() < 0.8
             inputs |= progress if begun else {name: progress[name] for name in progress.keys() - {"schedule"}}
             if begun and rng.random() < 0.85:
                 inputs |= _read(episode, 0, ["point"])
+            if begun and rng.random() < 0.8:
+                example = augmentation.with_still_head(example, episode.T_world_camera[0])
         if "size" in inputs and self.augment:
             inputs["size"] = inputs["size"] * np.exp(rng.normal(0, 0.2, 2), dtype=np.float32)
         if (vector := self.features.text(episode, text)) is not None:

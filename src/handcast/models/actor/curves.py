@@ -10,10 +10,10 @@ from torch import Tensor
 
 from handcast.models.inputs.progress import Schedule
 
-_WAVES, _REACH, _VERB = 4, 5, 20
+_WAVES, _REACH, _STEPS, _BUMPS = 4, 5, 7, 20
 # Frames in which a velocity dies away.
 _DECAYS = 3.0, 9.0
-CURVES = 3 + len(_DECAYS) + _WAVES + _REACH + _VERB
+CURVES = 3 + len(_DECAYS) + _WAVES + _REACH + _STEPS + _BUMPS
 # Those that dying velocities make, and those that the alternatives to the best guess are made of.
 DYING, BROAD = slice(1, 1 + len(_DECAYS)), slice(len(_DECAYS), len(_DECAYS) + 4)
 SHORTEST_VERB = 8.0
@@ -36,7 +36,8 @@ def curves(schedule: Schedule, seen: Bool[Tensor, "batch 2"], frames: int) -> Fl
             -0.5 * torch.cos(torch.pi * reached * (counted(_REACH) + 1)) / (counted(_REACH) + 1),
             # The fingers close in a few frames, however long the reach.
             0.5 * torch.erf((time - hold + 3) / 3.5),
-            0.25 * torch.erf((_VERB * done - counted(_VERB) - 0.5) / 0.9),
+            0.25 * torch.erf((_STEPS * done - counted(_STEPS) - 0.5) / 0.9),
+            0.7 * torch.exp(-((_BUMPS * done - counted(_BUMPS) - 0.5) / 0.9).square()),
         ],
         -1,
     )

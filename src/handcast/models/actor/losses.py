@@ -34,7 +34,7 @@ def actor_losses(actor: ActorNetwork, batch: Example, _: None, encoding: Encodin
         ends = actor.config.data.width("schedule") > 0
         schedule = scheduled(guess, active, aimed, known, guess.hold.new_zeros(len(active), 3), ends)
     # A recording that does not say when it ends may go on past the guess.
-    motion = actor(context, situation, schedule._replace(has_end=known.has_end))
+    motion = actor(context, encoding, situation, schedule._replace(has_end=known.has_end))
 
     future = batch.future.joints.transpose(1, 2)
     with torch.autocast(future.device.type, enabled=False):
@@ -46,7 +46,7 @@ def actor_losses(actor: ActorNetwork, batch: Example, _: None, encoding: Encodin
         "best guess": 10 * masked_mean(_length(errors).mean(-1), valid),
         "shape": 10 * masked_mean(_length(misshape).mean(-1), valid),
         "velocity": 30 * masked_mean(_length(shift.diff(dim=2)), valid[..., 1:] & valid[..., :-1]),
-        "jerk": 30 * _length((motion.centre[..., None, :] + motion.joints[..., KEY_JOINTS, :]).diff(3, 2)).mean(),
+        "jerk": 10 * _length((motion.centre[..., None, :] + motion.joints[..., KEY_JOINTS, :]).diff(3, 2)).mean(),
         "hands": actor.hand_loss(context.flatten(1)[:, None], choice_of(active)),
         "camera": _camera_loss(actor, motion, batch),
     }

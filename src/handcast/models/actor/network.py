@@ -19,8 +19,8 @@ from handcast.models.motion_base.config import MotionConfig
 from handcast.models.motion_base.hand_choice import HAND_CHOICES, HandChooser
 from handcast.models.motion_base.layers import mlp
 
-# The numbers that describe a change of the hand's shape, its contacts, and the other hand.
-_SHAPE, _CONTACT, _OTHER = 32, 8, 64
+# The numbers that describe a change of the hand's shape, its contacts, the other hand and the sentence's verb.
+_SHAPE, _CONTACT, _OTHER, _VERB = 32, 8, 64, 64
 # Each curve moves the fingertips' centroid, freely and along the pulls; maps the joints around it linearly; and adds
 # to those, and to the contacts.
 _CHANNELS = [3, PULLS, 9, _SHAPE, 1 + _CONTACT]
@@ -77,7 +77,8 @@ class ActorNetwork(HandChooser):
         self.guess = nn.Sequential(nn.LayerNorm(width), mlp(width, _OTHER, len(Guess._fields)))
         self.embed_schedule = mlp(8, _OTHER, width)
         self.after = nn.Sequential(*(Block(config) for _ in range(config.flow_blocks)), nn.LayerNorm(width))
-        self.coefficients = nn.Linear(width, CURVES * sum(_CHANNELS))
+        self.coefficients = nn.Linear(width + _VERB, CURVES * sum(_CHANNELS))
+        self.verb = nn.Sequential(nn.Linear(width, _VERB), nn.LayerNorm(_VERB))
         self.shapes = nn.Linear(_SHAPE, 3 * JOINTS, bias=False)
         self.first_contacts = nn.Linear(width, 1 + _CONTACT)
         self.vertices = mlp(_CONTACT, _OTHER, VERTEX_COUNTS[config.contact_mesh]) if config.data.contacts else None
@@ -97,11 +98,16 @@ class ActorNetwork(HandChooser):
         leads, from_above, hold, verb = self.guess(context).float().unbind(-1)
         return Guess(leads, from_above, 20 * (1 + hold), SHORTEST_VERB + 30 * nn.functional.softplus(verb + 1))
 
-    def forward(self, context: Tensor, situation: Situation, schedule: Schedule) -> Motion:
+    def forward(self, context: Tensor, encoding: Encoding, situation: Situation, schedule: Schedule) -> Motion:
         _, has_end, leads, from_above, hold, end = schedule
         times = hold / 30, end / 60, (hold / 6).tanh(), (end / 10).tanh(), (hold / (end - hold).clamp_min(1)).tanh()
         state = self.after(context + self.embed_schedule(2 * torch.stack([has_end, leads, from_above, *times], -1)))
-        coefficients, first = self.coefficients(state).float(), self.first_contacts(state).float()
+        # A verb's form hardly depends on how things stand, and is learned much sooner if it need not pass through that.
+        verb = self.verb(encoding.tokens["text"]) * (leads * schedule.has_hold)[..., None]
+        coefficients, first = (
+            self.coefficients(torch.cat([state, 2 * verb], -1)).float(),
+            self.first_contacts(state).float(),
+        )
         with torch.autocast(state.device.type, enabled=False):
             basis = curves(schedule, situation.seen, self.config.horizon)
             free, pulled, linear, shape, contacts = (basis @ coefficients.unflatten(-1, (CURVES, -1))).split(
