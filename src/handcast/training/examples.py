@@ -31,7 +31,9 @@ _DROPOUT = 0.5
 # The share of a whole action's windows that start with it, and the fewest frames of a reach that can start otherwise.
 _FROM_THE_START, _SHORTEST_REACH = 0.25, 12
 # A whole action loses its point only this share as often as other data does.
-_AIMLESS = 0.35
+_AIMLESS = 0.2
+# An aimed action does not read its picture, so only this share of the pictured ones keep their aims.
+_AIMS, _AIMED_PICTURES = ("point", "destination", "size"), 0.08
 
 
 class Examples:
@@ -182,14 +184,8 @@ class Examples:
         dropout = self._dropout | ({"point": _AIMLESS * sampling.no_point} if whole else {})
         kept = [name for name in self._inputs if rng.random() >= dropout.get(name, _DROPOUT)]
         inputs = _read(episode, now, kept) | (self._pictures(episode, now, rng) if shown else {})
-        if (progress := self._progress(episode, now, example)) and rng.random() >= sampling.no_progress:
-            # A rollout's later chunks keep its point, and its first knows at most what is held.
-            begun = now >= config.history and not shown and rng.random() < 0.8
-            inputs |= progress if begun else {name: progress[name] for name in progress.keys() - {"schedule"}}
-            if begun and rng.random() < 0.85:
-                inputs |= _read(episode, 0, ["point"])
-            if begun and rng.random() < 0.8:
-                example = augmentation.with_still_head(example, episode.T_world_camera[0])
+        if whole:
+            example, inputs = self._under_way(example, inputs, episode, now, rng)
         if "size" in inputs and self.augment:
             inputs["size"] = inputs["size"] * np.exp(rng.normal(0, 0.2, 2), dtype=np.float32)
         if (vector := self.features.text(episode, text)) is not None:
@@ -198,6 +194,21 @@ class Examples:
         vlm = self.features.vlm(episode, now) if shown and now in self._guided.get(key, ()) else None
         example = example._replace(observation=example.observation._replace(inputs=inputs), vlm=vlm)
         return self._augmented(example, episode, text, rng) if self.augment and not shown else example.in_camera()
+
+    def _under_way(
+        self, example: Example, inputs: dict[str, ndarray], episode: Episode, now: int, rng: Generator
+    ) -> tuple[Example, dict[str, ndarray]]:
+        """A window of a whole action, as one of a rollout's chunks would meet it."""
+        if "image" in inputs and rng.random() >= _AIMED_PICTURES:
+            return example, {name: array for name, array in inputs.items() if name not in _AIMS}
+        if not (progress := self._progress(episode, now, example)) or rng.random() < self.sampling.no_progress:
+            return example, inputs
+        if now < self.config.history or "image" in inputs or rng.random() < 0.2:
+            # A first chunk knows at most what is held.
+            return example, inputs | {name: progress[name] for name in progress.keys() - {"schedule"}}
+        if rng.random() < 0.8:
+            example = augmentation.with_still_head(example, episode.T_world_camera[0])
+        return example, inputs | progress | _read(episode, 0, ["point"] * (rng.random() < 0.85))
 
     def _pictures(self, episode: Episode, now: int, rng: Generator) -> dict[str, ndarray]:
         features, stride = self.features, self.features.stride(episode)

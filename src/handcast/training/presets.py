@@ -37,7 +37,7 @@ _PAPER_SMALL = replace(_SMALL, context_layers=1, dropout=0.25)
 _ACTOR = replace(_SMALL, vlm=None, width=320, feedforward=640, flow_blocks=2).with_actor()
 _ACTING = Augmentation(
     no_history=0.08,
-    no_image=0.75,
+    no_image=0.6,
     no_text=0.15,
     no_point=0.8,
     first_frame=0.7,
@@ -82,9 +82,9 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
         validation_examples=32,
         validate_every=50,
     ),
-    "motion-small": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 9000, 96, 2e-3),), validate_every=1000),
+    "motion-small": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 8000, 96, 4e-3),), validate_every=1000),
     # The same network, in the fewer steps that the simulator alone needs.
-    "motion-sim": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 6000, 96, 2e-3),), validate_every=1000),
+    "motion-sim": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 9000, 96, 1.5e-3),), validate_every=1000),
     # The published method, short enough to train many times over, for forecasts from one picture.
     "motion-study": Recipe(
         _PAPER_SMALL,

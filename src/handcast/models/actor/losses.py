@@ -27,7 +27,7 @@ _MISSED = 2.0
 def actor_losses(actor: ActorNetwork, batch: Example, _: None, encoding: Encoding, generator: Generator) -> Losses:
     """An aimed action is decoded on its true schedule, which keeps it sharp."""
     situation, valid = situation_of(batch.observation.past, encoding), batch.future.valid.mT
-    context, active, aimed = actor.context(situation, encoding), valid.any(-1), is_aimed(encoding)
+    context, active, aimed = actor.context(situation, encoding), valid.any(-1), is_aimed(encoding.tokens)
     true = Schedule.of(encoding.tokens["schedule"] if batch.schedule is None else batch.schedule)
     guess, known = actor.guessed(context), Schedule(*(values * aimed for values in true))
     with torch.no_grad():

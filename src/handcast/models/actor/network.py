@@ -25,7 +25,14 @@ _SHAPE, _CONTACT, _OTHER, _VERB = 32, 8, 64, 64
 # to those, and to the contacts.
 _CHANNELS = [3, PULLS, 9, _SHAPE, 1 + _CONTACT]
 # The inputs that are taken as they are, and their shapes.
-_PLAIN = {"destination": (4,), "size": (2,), "up": (4,), "touching": (2, 1), "schedule": (2, len(Schedule._fields))}
+_PLAIN = {
+    "point": (4,),
+    "destination": (4,),
+    "size": (2,),
+    "up": (4,),
+    "touching": (2, 1),
+    "schedule": (2, len(Schedule._fields)),
+}
 
 
 class Guess(NamedTuple):
@@ -49,9 +56,17 @@ class Motion(NamedTuple):
 
 
 class PlainReader(InputReader):
+    def __init__(self, config: MotionConfig) -> None:
+        super().__init__(config)
+        self._acts = config.data.width("schedule") > 0
+
     def read(self, observation: Observation) -> Encoding:
-        encoding, camera = super().read(observation), observation.past.camera
-        plain = {k: observation.inputs.get(k, camera.new_zeros(len(camera), *shape)) for k, shape in _PLAIN.items()}
+        """An aimed action goes by geometry alone, and so is the same in a real picture as in a simulated one."""
+        inputs, camera = observation.inputs, observation.past.camera
+        plain = {name: inputs.get(name, camera.new_zeros(len(camera), *shape)) for name, shape in _PLAIN.items()}
+        if "image" in inputs and self._acts:
+            inputs = inputs | {"image": inputs["image"] * ~is_aimed(plain)[..., None]}
+        encoding = super().read(observation._replace(inputs=inputs))
         return encoding._replace(tokens=encoding.tokens | plain)
 
 
@@ -102,7 +117,7 @@ class ActorNetwork(HandChooser):
         _, has_end, leads, from_above, hold, end = schedule
         times = hold / 30, end / 60, (hold / 6).tanh(), (end / 10).tanh(), (hold / (end - hold).clamp_min(1)).tanh()
         state = self.after(context + self.embed_schedule(2 * torch.stack([has_end, leads, from_above, *times], -1)))
-        # A verb's form hardly depends on how things stand, and is learned much sooner if it need not pass through that.
+        # A verb's form hardly depends on how things stand, and is learned much sooner by this short path.
         verb = self.verb(encoding.tokens["text"]) * (leads * schedule.has_hold)[..., None]
         coefficients, first = (
             self.coefficients(torch.cat([state, 2 * verb], -1)).float(),
@@ -140,10 +155,9 @@ def varied(joints: Float[Tensor, "*batch n 3"], changes: Float[Tensor, "*batch 1
     return joints + changes[..., None, :3] + joints @ changes[..., 3:].unflatten(-1, (3, 3))
 
 
-def is_aimed(encoding: Encoding) -> Bool[Tensor, "batch 1"]:
+def is_aimed(given: dict[str, Tensor]) -> Bool[Tensor, "batch 1"]:
     """Whether the hands are sent somewhere, hold something or have a schedule, so that there is an action to finish."""
-    given = encoding.tokens
-    marks = encoding.point[:, 3:], given["destination"][:, 3:], given["touching"][..., 0], given["schedule"][..., 0]
+    marks = given["point"][:, 3:], given["destination"][:, 3:], given["touching"][..., 0], given["schedule"][..., 0]
     return torch.cat(marks, -1).amax(-1, keepdim=True) > 0
 
 

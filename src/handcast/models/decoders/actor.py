@@ -36,7 +36,9 @@ class Actor(Decoder):
         context = actor.context(situation, encoding)
         active = sides_of(actor.choose_hands(context.flatten(1)[:, None], hands, noise.hands))
         known, ends = Schedule.of(encoding.tokens["schedule"]), self.config.data.width("schedule") > 0
-        schedule = scheduled(actor.guessed(context), active, is_aimed(encoding), known, noise.flow[:, 0, :3], ends)
+        schedule = scheduled(
+            actor.guessed(context), active, is_aimed(encoding.tokens), known, noise.flow[:, 0, :3], ends
+        )
         motion = actor(context, encoding, situation, schedule)
         joints = motion.centre[..., None, :] + varied(motion.joints, self._changes(motion, noise))
         joints = (joints.flatten(2, 3) @ situation.axes.mT).view_as(joints).transpose(1, 2)

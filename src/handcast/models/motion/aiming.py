@@ -93,6 +93,8 @@ def _remarks(prediction: Prediction, aimed: Aim, grounding: Grounding, steered: 
         # The fingers that pour or cut are some way from what they work on.
         if gap >= (_AT_WORK if prediction.ends is not None and name == "the destination" else REACHED):
             fix = "give a longer horizon" if steered else 'the refinement "reach" would take it there'
+            if prediction.ends is not None and 0 < prediction.ends[0] <= len(tips):
+                fix = "check that the sentence's verb takes it there"
             said.append(f"the forecast ends with the hand {100 * gap:.0f} cm short of {name}; {fix}")
             break
     return tuple(said)
