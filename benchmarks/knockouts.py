@@ -1,19 +1,28 @@
 """Knock out each learned part of a model in turn. A part that is not missed does not make the forecast.
 
 python benchmarks/knockouts.py runs/motion-paper-small motion-small --data data/dexycb-val
+python benchmarks/knockouts.py motion-small --data data/seed-1 --actions
 python benchmarks/knockouts.py world-small --data data/seed-3
 """
 
 import argparse
+from contextlib import nullcontext
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import torch
+from actions import first_frame
 
 import handcast
+from handcast.evaluation.metrics import average_distance
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.evaluation.video_metrics import psnr
+from handcast.models.actor import curves
+from handcast.models.actor import network as actor
+from handcast.models.inputs.geometry import SIZE
 from handcast.models.motion.model import MotionModel
+from handcast.simulation.success import Judge
 
 
 def random_codes(network):
@@ -39,6 +48,58 @@ def no_plan(network):
     return network["indexer"].paths.register_forward_hook(lambda module, inputs, knots: 0 * knots)
 
 
+def without_curves(chosen):
+    def fewer(*arguments):
+        values = curves.curves(*arguments)
+        values[..., chosen] = 0
+        return values
+
+    return patch.object(actor, "curves", fewer)
+
+
+def silent(module):
+    return module.register_forward_hook(lambda module, inputs, output: 0 * output)
+
+
+def without_input(network, name):
+    reader, read = network["actor"].inputs, network["actor"].inputs.read
+    return patch.object(reader, "read", lambda observation: read(observation.without(name)))
+
+
+ACTOR = {
+    "the observed motion": lambda network: silent(network["actor"].blur),
+    "the alternatives": lambda network: silent(network["actor"].others),
+}
+ACTING = {
+    "nothing": lambda network: nullcontext(),
+    "the reach's curves": lambda network: without_curves(curves.REACH),
+    "the verb's curves": lambda network: without_curves(curves.VERB),
+    "the verb's short path": lambda network: silent(network["actor"].verb),
+    **{
+        name: lambda network, name=name: without_input(network, name)
+        for name in ("text", "point", "destination", "size", "up", "touching", "schedule")
+    },
+}
+
+
+def acting(model, data):
+    """Whole simulated actions, from their first hands and their true geometry: success, and average distance."""
+    episodes = list(data)
+    pasts, judges = [replace(first_frame(e), video=None) for e in episodes], list(map(Judge, episodes))
+    given = {name: [getattr(e, name) for e in episodes] for name in ("point", "destination")}
+    given["size"] = [SIZE.read(e, 0) for e in episodes]
+    for name, knocked_out in (ACTING | {"refinement": ACTING["nothing"]}).items():
+        with knocked_out(model.network):
+            futures = model.predict(pasts, horizon=180, refine=False if name == "refinement" else None, **given)
+        passed = np.mean([judge.passes(future[0]) for judge, future in zip(judges, futures, strict=True)])
+        pairs = zip(futures, (e[1:] for e in episodes), strict=True)
+        yield (
+            name,
+            passed,
+            1000 * np.mean([average_distance(f.joints[0, : len(e)], e.joints, e.valid) for f, e in pairs]),
+        )
+
+
 def motion(model, data, protocol="history"):
     """Rows of the report, by what is knocked out."""
 
@@ -46,7 +107,7 @@ def motion(model, data, protocol="history"):
         return handcast.evaluate(model, data, protocol, refine=refine).rows[0]
 
     rows = {"nothing": score()} | ({"refinement": score(False)} if model.config.refine else {})
-    knockouts = {"codes": random_codes, "flow decoder": silent_flow}
+    knockouts = {"codes": random_codes, "flow decoder": silent_flow} if model.decoder != "actor" else ACTOR
     for name, knocked_out in (knockouts | ({"plans": no_plan} if model.decoder == "planner" else {})).items():
         with knocked_out(model.network):
             rows[name] = score()
@@ -71,11 +132,15 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="+")
     parser.add_argument("--data", type=handcast.Dataset, required=True)
     parser.add_argument("--protocol", default="history", help="for motion models")
+    parser.add_argument("--actions", action="store_true", help="score the actor on whole simulated actions")
     arguments = parser.parse_args()
     for name in arguments.models:
         # The int8 graph would not see the knock-outs.
         model = handcast.load(name, "cpu", dtype=torch.float32)
-        if isinstance(model, MotionModel):
+        if arguments.actions:
+            for part, passed, error in acting(model, arguments.data):
+                print(f"{name} without {part}: {passed:.1%} succeed, {error:.1f} mm", flush=True)
+        elif isinstance(model, MotionModel):
             for part, row in motion(model, arguments.data, arguments.protocol).items():
                 figures = f"{row.average_mm:.1f} mm, best of 5 {row.best_average_mm:.1f}, jerk {row.jerk_mm:.2f}"
                 print(f"{name} without {part}: {figures}, diversity {row.diversity_mm:.1f}", flush=True)

@@ -1,7 +1,7 @@
 """Score a motion model on the figures of its model card. Any of the data sets may be left out.
 
 python benchmarks/motion.py motion-small --dexycb data/dexycb-val --hot3d data/hot3d-val --egodex data/egodex \
-    --simulated data/simulated-test
+    --simulated data/simulated-test --manipnet data/manipnet-val --kitchens data/kitchens-val
 """
 
 import argparse
@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 
 import handcast
 from handcast.evaluation import metrics
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.evaluation.tables import cell
+from handcast.geometry import invert
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS, LIMITS
 from handcast.simulation.episodes import restage
@@ -35,6 +37,20 @@ def table_row(model, name, data, protocol):
         f"jerk {row.jerk_mm:.2f} against {report.true_jerk_mm:.2f}; contact F1 {row.contact_f1}",
         flush=True,
     )
+
+
+def camera(model, data, protocol):
+    """The forecast camera's mean error, against that of one that stays still, wherever the truth is known."""
+    windows = [window for window in protocol.windows(data) if window.whole.camera_known_from(0)[-1, 1]]
+    pasts, errors = [replace(window.past, video=None) for window in windows], []
+    for window, prediction in zip(windows, model.predict(pasts, horizon=protocol.horizon), strict=True):
+        guesses = np.stack(np.broadcast_arrays(prediction.T_world_camera[0], window.past.T_world_camera[-1]))
+        misses = invert(guesses) @ window.future.T_world_camera
+        turns = Rotation.from_matrix(misses[..., :3, :3].reshape(-1, 3, 3)).magnitude().reshape(2, -1)
+        shifts = np.linalg.norm(misses[..., :3, 3], axis=-1) * (1 if window.past.camera_translation_known else np.nan)
+        errors.append([np.degrees(turns.mean(1)), 1000 * shifts.mean(1)])
+    (turn, still_turn), (shift, still_shift) = np.nanmean(errors, 0)
+    print(f"  the camera is {turn:.2f}° and {shift:.1f} mm off; a still one {still_turn:.2f}° and {still_shift:.1f} mm")
 
 
 def past_limits(predictions):
@@ -121,7 +137,7 @@ def shuffled_inputs(model, data, protocol):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    for option in ("--dexycb", "--hot3d", "--egodex", "--simulated"):
+    for option in ("--dexycb", "--hot3d", "--egodex", "--simulated", "--manipnet", "--kitchens"):
         parser.add_argument(option, type=handcast.Dataset)
     arguments = parser.parse_args()
     # As in `evaluate`, the model reads the pictures itself, except where it is said that the detector does.
@@ -142,3 +158,9 @@ if __name__ == "__main__":
     if data := arguments.egodex:
         table_row(model, "EgoDex", data, "context")
         still_hands(model, data)
+        camera(model, data, PROTOCOLS["context"])
+    if data := arguments.manipnet:
+        table_row(model, "ManipNet", data, "history")
+    if data := arguments.kitchens:
+        table_row(model, "Kitchens", data, "history")
+        camera(model, data, PROTOCOLS["history"])

@@ -16,6 +16,8 @@ _DECAYS = 3.0, 9.0
 CURVES = 3 + len(_DECAYS) + _WAVES + _REACH + _STEPS + _BUMPS
 # Those that dying velocities make, and those that the alternatives to the best guess are made of.
 DYING, BROAD = slice(1, 1 + len(_DECAYS)), slice(len(_DECAYS), len(_DECAYS) + 4)
+# Those that are stretched over the reach, and over the verb.
+REACH, VERB = slice(-_STEPS - _BUMPS - _REACH - 1, -_STEPS - _BUMPS), slice(-_STEPS - _BUMPS, None)
 SHORTEST_VERB = 8.0
 
 
