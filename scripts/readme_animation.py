@@ -12,15 +12,16 @@ from handcast.export.overlay import comparison_frames
 from handcast.simulation.episodes import Simulator
 
 if __name__ == "__main__":
-    model, frames = handcast.load(), []
+    model, frames, pauses = handcast.load(), [], []
     for scene in range(3):
         episode = Simulator(2).episode(scene)
-        prediction, pictures = model.predict(episode[:1], horizon=45), []
-        for picture in list(comparison_frames(prediction, Simulator(2, (384, 672)).episode(scene)))[::3]:
+        prediction, pictures = model.predict(episode[:1], horizon="auto"), []
+        shown = list(comparison_frames(prediction, Simulator(2, (384, 672)).episode(scene)))
+        for picture in shown[:-1:3] + shown[-1:]:
             pictures.append(canvas := Image.new("RGB", (840, 268)))
             canvas.paste(Image.fromarray(picture).resize((840, 240), Image.Resampling.LANCZOS))
             ImageDraw.Draw(canvas).text((420, 254), f'"{episode.text}"', anchor="mm", font_size=16)
         palette = pictures[-1].quantize(96, Image.Quantize.FASTOCTREE)
         frames += [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
-    pauses = ([500] + [100] * 14 + [700]) * 3
+        pauses += [500] + [100] * (len(pictures) - 2) + [700]
     frames[0].save(sys.argv[1], save_all=True, append_images=frames[1:], duration=pauses, loop=0)

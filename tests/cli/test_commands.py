@@ -1,12 +1,15 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from factories import moving_hands, write_egodex
+from factories import moving_hands, scripted_lift, write_egodex
 
 import handcast
+from handcast.cli import inputs
 from handcast.grounding.depth import Scene
 from handcast.media.video import VideoFile
+from handcast.models.motion.model import MotionModel
 
 
 @pytest.fixture
@@ -31,6 +34,25 @@ def test_predict_writes_the_apis_motion_and_draws_it(cli, recording, tiny_run, t
     assert cli("predict", recording, "--model", tiny_run, "--out", out)[0] == 1
     assert cli("predict", recording, "--model", tiny_run, "--out", out, "--overwrite")[0] == 0
     assert cli("predict", out / "motion.npz", "--model", tiny_run, "--out", tmp_path / "onward")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "horizon", "end", "said"),
+    [
+        (["a.JPG", "lift it"], "auto", 12, "ends after 0.4 s (12 frames)\n"),
+        (["a.jpg", "lift it", "--horizon", 30], 30, 45, "--horizon auto shows it all"),
+        (["a.jpg"], None, -1, "no end of the action"),
+        (["a.mp4", "lift it"], None, 12, "ends after"),
+        (["a.mp4", "--horizon", "auto"], "auto", 12, "ends after"),
+    ],
+)
+def test_a_photo_with_a_sentence_gets_the_whole_action(cli, tiny_run, tmp_path, monkeypatch, words, horizon, end, said):
+    asked, lift = {}, replace(scripted_lift(), ends=np.array([end]))
+    monkeypatch.setattr(inputs, "open_inputs", lambda *_: ([lift.observed], 0, None))
+    monkeypatch.setattr(MotionModel, "predict", lambda _, past, **options: asked.update(options) or lift)
+    monkeypatch.setattr("handcast.export.forecast.write_video", lambda path, *_, **__: path.touch())
+    code, _, notes = cli("predict", *words, "--model", tiny_run, "--out", tmp_path / "out")
+    assert (code, asked["horizon"]) == (0, horizon) and said in notes
 
 
 def test_a_point_without_depth_is_a_stated_estimate(cli, recording, tiny_run, tiny_model, tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from factories import full_episode, random_devices, random_transform, write_egodex
+from factories import full_episode, random_devices, random_transform, scripted_lift, write_egodex
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from safetensors.torch import load_file
@@ -244,6 +244,17 @@ def test_generate_covers_every_mode(cli, tiny_world, tiny_run, tmp_path):
     assert_allclose(
         proposed, handcast.load(tiny_run).predict(handcast.read(recording)[:1], horizon=60).joints, atol=1e-5
     )
+
+
+def test_a_filmed_motion_keeps_its_end_and_its_thing_and_a_whole_action_is_the_motion_models(world, tiny_model):
+    lift, past = scripted_lift(), full_episode()[:13]
+    filmed = world.film(lift.observed, lift, horizon=8, steps=1).motion
+    assert filmed.ends.tolist() == [12]
+    assert_allclose(filmed[0].object_at(7), lift[0].object_at(7), atol=1e-6)
+    whole = world.generate(past, horizon="auto", motion_model=tiny_model, steps=1).motion
+    assert_allclose(whole.joints, tiny_model.predict(past, horizon="auto").joints, atol=1e-5)
+    with pytest.raises(HandcastError, match="give a motion_model"):
+        world.generate(past, horizon="auto", motion_model=None)
 
 
 def test_a_photo_keeps_its_shape(cli, tiny_world, dataset, tmp_path, monkeypatch):

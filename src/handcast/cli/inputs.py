@@ -15,6 +15,7 @@ from handcast.geometry import intrinsics_from_fov, invert, transform_points, unp
 from handcast.grounding.depth import Scene
 from handcast.media.calibration import read_calibration
 from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, Framing, open_footage
+from handcast.media.images import PHOTO_SUFFIXES
 from handcast.media.video import Box
 from handcast.progress import note
 from handcast.readers import files_of, read_all
@@ -77,6 +78,11 @@ def open_inputs(
     return [replace(episode, name=path.name)], now - start, footage.framing
 
 
+def default_horizon(path: Path, text: str | None) -> Literal["auto"] | None:
+    """A photo with a sentence asks for the whole action. Anything else gets the model's own horizon."""
+    return "auto" if path.suffix.lower() in PHOTO_SUFFIXES and text and text.strip() else None
+
+
 def world_surface(past: Episode, path: Path, frame: str | None, source: Path) -> np.ndarray:
     """An object's points in the world. A tracked video's world is arbitrary, so there they default to the camera's."""
     in_camera = frame == "camera" or (frame is None and source.suffix.lower() in FOOTAGE_SUFFIXES)
@@ -115,6 +121,18 @@ def world_points(
 
 def named_detector(name: str | None) -> str | Literal[False] | None:
     return False if name == "none" else name
+
+
+def note_end(prediction: Prediction) -> None:
+    """Tell the user when sample 0's action is done, if the model predicts that."""
+    if prediction.ends is None:
+        return
+    end, frames = int(prediction.ends[0]), prediction.joints.shape[1]
+    if end < 0:
+        note(f"no end of the action is foreseen; the forecast stops after {frames / prediction.fps:.1f} s")
+    else:
+        rest = f", and the forecast stops after {frames}; --horizon auto shows it all" * (end > frames)
+        note(f"the action ends after {end / prediction.fps:.1f} s ({end} frames){rest}")
 
 
 def note_targets(prediction: Prediction) -> None:

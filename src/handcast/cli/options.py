@@ -54,6 +54,7 @@ Detector = Annotated[
     str | None,
     arg(metavar="NAME", help="A hub id or a folder in place of the detector that finds the sentence's thing, or none."),
 ]
+Horizon = Annotated[int | Literal["auto"] | None, arg(metavar="FRAMES|auto")]
 Index = Annotated[int, arg(help="Which episode of a data set.")]
 Split = Annotated[
     Literal["official", "recording", "task", "object", "action", "scene"] | None,

@@ -5,11 +5,10 @@ from handcast.progress import note
 
 # The bundled model trained on seed 0 and is scored on seed 1, so it has seen no scene of this one.
 _SEED = 2
-_HORIZON = 45
 
 
 def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", overwrite: bool = False) -> None:
-    """Simulate an unseen scene, forecast from its first picture and its sentence, and show the true future too.
+    """Simulate an unseen scene, forecast its whole action from the first picture and the sentence, beside the truth.
 
     Args:
         out: The folder to write to. By default, a new handcast-demo folder here.
@@ -17,7 +16,7 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
         model: A bundled name, a run folder, a checkpoint or a model hub id.
         overwrite: Replace the files of an earlier demo.
     """
-    from handcast.cli.inputs import note_targets
+    from handcast.cli.inputs import note_end, note_targets
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import comparison_frames
     from handcast.export.results import result_folder
@@ -29,8 +28,9 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
     with result_folder(out, FORECAST_FILES, overwrite, [model]) as draft:
         forecaster, episode = load_motion(model), Simulator(_SEED).episode(scene)
         note(f'simulated scene {scene}: "{episode.text}"')
-        prediction = forecaster.predict(episode[:1], samples=5, horizon=min(_HORIZON, len(episode) - 1))
+        prediction = forecaster.predict(episode[:1], samples=5, horizon="auto")
         note_targets(prediction)
+        note_end(prediction)
         # The same scene with more pixels, for people to look at.
         write_forecast(draft, prediction, comparison_frames(prediction, Simulator(_SEED, (384, 672)).episode(scene)))
     forecaster.notes(*forecaster.caveats(prediction.observed))

@@ -13,6 +13,7 @@ from handcast.cli.options import (
     FieldOfView,
     Hand,
     HandLength,
+    Horizon,
     Index,
     Networks,
     Point,
@@ -48,7 +49,7 @@ def main(
     tracker: TrackerName = "guided",
     networks: Networks = None,
     encoders: Encoders = None,
-    horizon: Annotated[int | None, arg(metavar="FRAMES")] = None,
+    horizon: Horizon = None,
     steps: int | None = None,
     solver: Literal["euler", "multistep"] | None = None,
     guidance: float | None = None,
@@ -67,15 +68,16 @@ def main(
         no_video: Forecast the motion alone.
         recover: Give the motion that the video shows after --at, which is then 0.4 s by default.
         motion_model: Proposes the hands where the input has too little history, as a photo has, or where --point,
-            --to or --hand is given.
-        horizon: Frames to make after the observed ones. More than one clip's worth rolls out.
+            --to, --hand or --horizon auto is given.
+        horizon: Frames to make after the observed ones. More than one clip's worth rolls out. With auto, the
+            motion model's whole action, or all of a given motion.
         steps: Steps of the sampler, in place of the model's.
         solver: In place of the model's.
         guidance: For video that follows a motion, in place of the model's.
         seed: For the sampler's noise.
         overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import input_files, named_detector, note_targets, open_inputs, world_points
+    from handcast.cli.inputs import input_files, named_detector, note_end, note_targets, open_inputs, world_points
     from handcast.data import Prediction
     from handcast.data.finding import GENERATED
     from handcast.data.prediction import MOTION_FILE
@@ -90,13 +92,16 @@ def main(
         raise HandcastError(
             "--point, --to and --hand steer a forecast, and --motion and --recover make none; leave some out"
         )
+    frames = None if horizon == "auto" else horizon
+    # Only a motion model knows when an action is done.
+    is_proposed = aimed or (horizon == "auto" and not recover)
     names = [MOTION_FILE] if no_video or recover else [MOTION_FILE, GENERATED]
     inputs = chain([model, motion_model, calibration], input_files(input, motion))
     with result_folder(out, names, overwrite, inputs) as draft:
         own_motion = motion is not None and motion.resolve() == input.resolve()
         at = at if at is not None else 0.4 if recover else 0 if own_motion else None
         # One frame more than a rollout may have, so that a longer video is refused and not cut short.
-        after = (horizon or LONGEST_HORIZON + 1) * (recover or own_motion)
+        after = (frames or LONGEST_HORIZON + 1) * (recover or own_motion)
         episodes, now, framing = open_inputs(
             input, at, after, fov, calibration, crop, hand_length, tracker, networks, index
         )
@@ -108,27 +113,28 @@ def main(
         world = load_world(model, encoders)
         options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
         proposer = None
-        if given is None and (aimed or not world.can_forecast(past)):
+        if given is None and (is_proposed or not world.can_forecast(past)):
             if recover:
                 raise HandcastError(
                     f"--recover needs {world.config.history} frames with a hand first; give a later --at"
                 )
-            if not aimed:
+            if not is_proposed:
                 note(f"the input has under {world.config.history} frames of hands, so {motion_model} proposes them")
             proposer = load_motion(motion_model, detector=named_detector(detector))
             given = world.propose(past, proposer, text=text, horizon=horizon, hand=hand, **points)
             note_targets(given)
+            note_end(given)
         if recover:
-            last = None if horizon is None else now + 1 + round(horizon * recording.fps / world.config.fps)
+            last = None if frames is None else now + 1 + round(frames * recording.fps / world.config.fps)
             world.recover(recording[:last], now, **options).save(draft / MOTION_FILE)
         elif no_video and isinstance(given, Prediction):
             given.save(draft / MOTION_FILE)
         elif no_video:
-            world.predict(past, horizon=horizon, **options).save(draft / MOTION_FILE)
+            world.predict(past, horizon=frames, **options).save(draft / MOTION_FILE)
         elif given is None:
-            write_generation(draft, world.generate(past, horizon=horizon, **options))
+            write_generation(draft, world.generate(past, horizon=frames, **options))
         else:
-            write_generation(draft, world.film(past, given, horizon=horizon, guidance=guidance, **options))
+            write_generation(draft, world.film(past, given, horizon=frames, guidance=guidance, **options))
     world.notes(*world.caveats())
     if proposer:
         proposer.notes(*proposer.caveats(past, text))

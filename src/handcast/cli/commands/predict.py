@@ -12,12 +12,16 @@ from handcast.cli.options import (
     FieldOfView,
     Hand,
     HandLength,
+    Horizon,
     Index,
     Networks,
     NoRefine,
     Point,
     TrackerName,
 )
+
+# Frames of a video that may play behind a forecast which runs until it is done.
+_LONGEST_ACTION = 180
 
 
 def main(
@@ -40,7 +44,7 @@ def main(
     tracker: TrackerName = "guided",
     networks: Networks = None,
     hand: Hand = None,
-    horizon: Annotated[int | None, arg(metavar="FRAMES")] = None,
+    horizon: Horizon = None,
     samples: int = 1,
     steps: int | None = None,
     seed: int = 0,
@@ -60,24 +64,36 @@ def main(
         goal: A picture of how the motion ends.
         object: A mesh or a point cloud of the object, in metres, where it stands at the last observed moment.
         object_frame: That file's frame: by default the last camera's for a photo or video, and an episode's world.
-        horizon: Frames to predict: 30 by default, at 30 a second.
+        horizon: Frames to predict, at 30 a second; or auto, which runs until the action is done, for at most 6 s.
+            By default auto for a photo with a sentence, and otherwise 30.
         samples: Futures to draw. The first is the best single guess.
         steps: Steps of the flow decoder, in place of the model's.
         seed: For the samples after the first.
         decoder: In place of the model's own: flow, latentact, latentactdiff or planner.
         overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import input_files, named_detector, note_targets, open_inputs, world_points, world_surface
+    from handcast.cli.inputs import (
+        default_horizon,
+        input_files,
+        named_detector,
+        note_end,
+        note_targets,
+        open_inputs,
+        world_points,
+        world_surface,
+    )
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import forecast_frames
     from handcast.export.results import result_folder
     from handcast.models.loading import load_motion
 
+    horizon = default_horizon(input, text) if horizon is None else horizon
+    after = _LONGEST_ACTION if horizon == "auto" else horizon or 60
     with result_folder(
         out, FORECAST_FILES, overwrite, chain([goal, object, model, calibration], input_files(input))
     ) as draft:
         episodes, now, framing = open_inputs(
-            input, at, horizon or 60, fov, calibration, crop, hand_length, tracker, networks, index
+            input, at, after, fov, calibration, crop, hand_length, tracker, networks, index
         )
         recording, past = episodes[0], episodes[0][: now + 1]
         points = world_points(past, point, to, framing)
@@ -97,6 +113,7 @@ def main(
             **points,
         )
         note_targets(prediction)
+        note_end(prediction)
         write_forecast(draft, prediction, forecast_frames(prediction, recording, now))
     forecaster.notes(*forecaster.caveats(past, text))
     print(*(out / name for name in FORECAST_FILES), sep="\n")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, get_args, overload
+from typing import Any, Literal, get_args, overload
 
 import numpy as np
 import torch
@@ -97,6 +97,8 @@ class WorldModel:
         followed = self._prediction([Track.of(future)], last)
         if isinstance(motion, Prediction) and np.array_equal(motion.observed.T_world_camera, last.T_world_camera):
             followed = replace(followed, target=motion.target, destination=motion.destination, remarks=motion.remarks)
+        if isinstance(motion, Prediction):
+            followed = _with_end_and_thing(followed, motion, future)
         if (contacts := future.contacts_for(self.config.hand_model)) is not None:
             followed = replace(followed, contacts=contacts[None].astype(np.float32))
         return self._generation(last, pictures, 1, followed, request)
@@ -106,7 +108,7 @@ class WorldModel:
         past: Episode,
         *,
         text: str | None = None,
-        horizon: int | None = None,
+        horizon: int | Literal["auto"] | None = None,
         steps: int | None = None,
         solver: Solver | None = None,
         seed: int = 0,
@@ -118,14 +120,16 @@ class WorldModel:
         """Forecast both the motion and its video from the last frames of an episode.
 
         With too little history, as in a photo, `motion_model` proposes the hands, unless it is None. It does so too
-        when given a `point`, a `destination` or a `hand`, which are those of its `predict`.
+        when given a `point`, a `destination`, a `hand` or `horizon="auto"`, which are those of its `predict`.
         """
         aim: dict[str, Any] = {"point": point, "destination": destination, "hand": hand}
         if (aimed := any(value is not None for value in aim.values())) and motion_model is None:
             raise HandcastError("a point, a destination and a hand are for the motion model; give a motion_model")
-        if motion_model is not None and (aimed or not self.can_forecast(past)):
+        if motion_model is not None and (aimed or horizon == "auto" or not self.can_forecast(past)):
             proposal = self.propose(past, motion_model, text=text, horizon=horizon, **aim)
             return self.film(past, proposal, steps=steps, solver=solver, seed=seed)
+        if horizon == "auto":
+            raise HandcastError("only a motion model knows when an action is done; give a motion_model, or frames")
         config, last = self.config, last_observed(past, text)
         horizon = config.horizon if horizon is None else horizon
         history, pictures = self._history(past), self._pictures(past, len(past) - 1, range(1 - config.history, 1))
@@ -139,7 +143,12 @@ class WorldModel:
         return self._generation(last, np.concatenate([pictures, filmed]), config.history, motion, request)
 
     def propose(
-        self, past: Episode, motion_model: MotionModel | PathLike, *, horizon: int | None = None, **options: Any
+        self,
+        past: Episode,
+        motion_model: MotionModel | PathLike,
+        *,
+        horizon: int | Literal["auto"] | None = None,
+        **options: Any,
     ) -> Prediction:
         """A motion model's hands before a still camera: without history the head's turn would be a guess.
 
@@ -278,6 +287,15 @@ def _following(last: Episode, motion: Episode | Prediction, fps: float, horizon:
     frames, _, _, _ = checked_counts(frames if horizon is None else min(frames, horizon), 1, 1, 0)
     T_world_motion = last.T_world_camera[0].astype(float) @ invert(start.T_world_camera[0].astype(float))
     return replace(future, video=None).around(now, range(1, frames + 1), fps).transformed(T_world_motion)
+
+
+def _with_end_and_thing(followed: Prediction, motion: Prediction, future: Episode) -> Prediction:
+    """`future` is the motion's first sample, at the rate and in the world of what followed it."""
+    ends, poses = motion.ends, future.T_world_object
+    if ends is not None:
+        ends = np.where(ends < 0, -1, np.ceil(ends * followed.fps / motion.fps))[:1].astype(int)
+    poses = None if poses is None else poses[None]
+    return replace(followed, ends=ends, T_world_object=poses, object_points=future.object_points)
 
 
 def _text_of(motion: Episode | Prediction) -> str:
