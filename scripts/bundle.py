@@ -11,7 +11,8 @@ from handcast.models.loading import BUNDLED
 
 NOTICES = {
     "motion-small": "These weights are for non-commercial use only (CC BY-NC 4.0): they were trained with DexYCB "
-    "(Chao et al., NVIDIA, CC BY-NC 4.0), and with HOT3D (Banerjee et al., Meta, CC BY-SA 4.0).",
+    "(Chao et al., NVIDIA, CC BY-NC 4.0), ManipNet (Zhang et al., CC BY-NC), HD-EPIC (Perrett et al., University "
+    "of Bristol, CC BY-NC 4.0) and HOT3D (Banerjee et al., Meta, CC BY-SA 4.0).",
     "motion-sim": "",
     "world-small": "These weights were trained with HOT3D (Banerjee et al., Meta), and are under its CC BY-SA 4.0.",
 }

@@ -82,8 +82,8 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
         validation_examples=32,
         validate_every=50,
     ),
-    "motion-small": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 8000, 96, 4e-3),), validate_every=1000),
-    # The same network, in the fewer steps that the simulator alone needs.
+    # The bundled one starts from motion-sim, and so takes a quarter of this rate.
+    "motion-small": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 6000, 96, 3e-3),), validate_every=1000),
     "motion-sim": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 9000, 96, 1.5e-3),), validate_every=1000),
     # The published method, short enough to train many times over, for forecasts from one picture.
     "motion-study": Recipe(
