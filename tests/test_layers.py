@@ -48,7 +48,7 @@ MODEL_LAYERS = [
     {"checkpoint", "flow", "lost_hands"},
     {"motion_base", "world_base"},
     {"inputs", "refine"},
-    {"coherenthand", "handworld", "compact"},
+    {"coherenthand", "handworld", "actor", "compact"},
     {"decoders"},
     {"motion"},
     {"world"},

@@ -10,11 +10,12 @@ from handcast.models.actor.network import ActorNetwork, Guess, Motion, is_aimed,
 from handcast.models.actor.scheduling import scheduled
 from handcast.models.actor.situation import situation_of
 from handcast.models.batching import masked_mean
-from handcast.models.coherenthand.losses import Losses
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.observation import Example
 from handcast.models.inputs.progress import Schedule
 from handcast.models.motion_base.hand_choice import choice_of
+
+Losses = dict[str, Tensor]
 
 # Alternatives that are not the nearest still get this much of the loss, so that none strays for good.
 _RELAXATION = 0.02
