@@ -1,4 +1,4 @@
-"""Whole actions: what holds for any weights of the actor, and what the bundled ones have learned."""
+"""Whole actions: what holds for any weights of the actor."""
 
 from dataclasses import replace
 
