@@ -83,7 +83,12 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
         validate_every=50,
     ),
     # The bundled one starts from motion-sim, and so takes a quarter of this rate.
-    "motion-small": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 6000, 96, 3e-3),), validate_every=1000),
+    "motion-small": Recipe(
+        _ACTOR,
+        replace(_ACTING, no_image=0.85, first_frame=0.5, balance=0.25),
+        stages=(Stage("actor", 5000, 96, 3e-3),),
+        validate_every=1000,
+    ),
     "motion-sim": Recipe(_ACTOR, _ACTING, stages=(Stage("actor", 9000, 96, 1.5e-3),), validate_every=1000),
     # The published method, short enough to train many times over, for forecasts from one picture.
     "motion-study": Recipe(
