@@ -9,6 +9,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from grounding import remembering
+from joblib import Memory
 
 import handcast
 from handcast.hands.skeleton import FINGERTIPS, SIDES
@@ -82,10 +84,11 @@ if __name__ == "__main__":
     parser.add_argument("model", nargs="?")
     parser.add_argument("--simulated", required=True, help="a data set from `handcast simulate`")
     parser.add_argument("--episodes", type=int, help="only the first so many")
+    parser.add_argument("--cache", help="a folder that keeps detections; empty it when their code changes")
     arguments = parser.parse_args()
 
     chosen = handcast.Dataset(arguments.simulated)[: arguments.episodes]
     if arguments.model:
-        score(handcast.load(arguments.model), chosen)
+        score(remembering(handcast.load(arguments.model), Memory(arguments.cache, verbose=0)), chosen)
     else:
         confusion(chosen)

@@ -54,6 +54,19 @@ def photos_of(data, table, track=as_photo):
         yield photo, rows
 
 
+def detect(detector, name, picture, words):
+    """The cache goes by the detector's `name`."""
+    return detector(picture, words)
+
+
+def remembering(model, memory):
+    """The model, with a detector that keeps its answers in a `joblib.Memory`."""
+    if detector := model.detector:
+        cached = memory.cache(detect, ignore=["detector"])
+        model.detector = lambda picture, words: cached(detector, repr(detector), picture, words)
+    return model
+
+
 def enters(prediction, box):
     """Whether the centroid of a hand's fingertips does, as the picture's camera sees it."""
     return is_in(box, prediction.joints[0][prediction.valid[0]][:, FINGERTIPS].mean(1), prediction.observed)

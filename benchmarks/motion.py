@@ -25,8 +25,8 @@ HAND = hand_model()
 FIRST_PICTURE = replace(PROTOCOLS["photo"], horizon=29)
 
 
-def table_row(model, name, data, protocol):
-    report = handcast.evaluate(model, data, protocol)
+def table_row(model, name, data, protocol, refine=None):
+    report = handcast.evaluate(model, data, protocol, refine=refine)
     row, still, _ = report.rows
     gap = row.differences[still.name]["average_mm"]
     print(
@@ -91,26 +91,6 @@ def passes_through_points(model, data, protocol):
     print(f"  {np.mean(np.array(misses) < 0.03):.1%} of {len(misses)} reaches pass within 3 cm of their point")
 
 
-def reaches_named_object(model, data):
-    """Until five frames after the true contact, the fingertips' centroid comes within 4 cm of the named thing's
-    surface, and nearer to it than to any other. Scenes that start with the thing in hand are left out."""
-    episodes = [episode for episode in data if episode.labels["start"] == "empty"]
-    predictions, scores = model.predict([episode[:1] for episode in episodes], horizon=60), []
-    for episode, prediction in zip(episodes, predictions, strict=True):
-        line, _, _, take = restage(episode)
-
-        def reached(future, line=line, take=take, frames=episode.point_frame + 5):
-            tips = future.joints[:frames][future.valid[:frames]][:, FINGERTIPS].mean(1)
-            gaps = [min(b.distance(take.bodies[b][0], tips).min() for b in thing.bodies) for thing in line.things]
-            return np.argmin(gaps) == 0 and gaps[0] < 0.04
-
-        scores.append([reached(prediction[0]), reached(episode[1:])])
-    own, true = np.mean(scores, 0)
-    print(f"  reaches the named thing in {own:.1%} of {len(scores)} scenes; the true motion scores {true:.1%}", end="")
-    unfound = np.mean([prediction.target is None for prediction in predictions])
-    print(f"; with the detector, which finds nothing in {unfound:.1%}" * bool(model.detector), flush=True)
-
-
 def shuffled_inputs(model, data, protocol):
     """Average distance when each input in turn comes from another episode."""
     windows = list(protocol.windows(data))
@@ -140,15 +120,16 @@ if __name__ == "__main__":
     for option in ("--dexycb", "--hot3d", "--egodex", "--simulated", "--manipnet", "--kitchens"):
         parser.add_argument(option, type=handcast.Dataset)
     arguments = parser.parse_args()
-    # As in `evaluate`, the model reads the pictures itself, except where it is said that the detector does.
+    # As in `evaluate`, the model reads the pictures itself.
     model = handcast.load(arguments.model, detector=False)
     if data := arguments.dexycb:
         table_row(model, "DexYCB", data, "history")
+        table_row(model, "DexYCB, unrefined", data, "history", refine=False)
         passes_through_points(model, data, replace(PROTOCOLS["history"], inputs=("hands", "point")))
     if data := arguments.simulated:
         table_row(model, "Simulated", data, "photo")
-        for reader in (model, handcast.load(arguments.model)):
-            reaches_named_object(reader, data)
+        table_row(model, "Simulated", data, "forecasting")
+        table_row(model, "Simulated, unrefined", data, "forecasting", refine=False)
         passes_through_points(model, data, PROTOCOLS["forecasting"])
         shuffled_inputs(model, data, PROTOCOLS["photo"])
     if data := arguments.hot3d:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from grounding import as_photo, is_in, photos_of
+from grounding import as_photo, is_in, photos_of, remembering
 from joblib import Memory
 from PIL import Image
 
@@ -139,11 +139,6 @@ def save_sheets(strips, folder, name):
         Image.fromarray(np.vstack(strips[start : start + ROWS])).save(folder / f"{name}-{start // ROWS}.png")
 
 
-def detect(detector, name, picture, words):
-    """The cache goes by the detector's `name`."""
-    return detector(picture, words)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
@@ -155,10 +150,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.verbs and not arguments.sheets:
         parser.error("--verbs draws sheets; give a folder with --sheets")
-    model, memory = handcast.load(arguments.model), Memory(arguments.cache, verbose=0)
-    if detector := model.detector:
-        cached = memory.cache(detect, ignore=["detector"])
-        model.detector = lambda picture, words: cached(detector, repr(detector), picture, words)
+    memory = Memory(arguments.cache, verbose=0)
+    model = remembering(handcast.load(arguments.model), memory)
     tracked = photos_of(arguments.data, arguments.data / "named-things.csv", memory.cache(as_photo))
     photos = [(photo, [row for row in rows if row["box"] is not None]) for photo, rows in tracked]
     (draw_verbs if arguments.verbs else score)(model, photos, arguments.horizon or "auto", arguments.sheets)

@@ -114,8 +114,10 @@ def _is_same(target: Target, other: Target) -> bool:
 
 
 def _whatever_is_held(scene: Scene, asked: str | None) -> Target | None:
-    """For "put it down". The right hand is the likelier one."""
-    side = next((side for side in (1, 0) if side in scene.fingertips and asked != SIDES[1 - side]), None)
+    """For "put it down". A hand in the picture is the likelier one, and then the right."""
+    sides = [side for side in (1, 0) if side in scene.fingertips and asked != SIDES[1 - side]]
+    shown = [] if scene.picture is None else scene.hands_over(np.array([0, 0, *scene.picture.shape[1::-1]]))
+    side = next((side for side in sides if side in shown), sides[0] if sides else None)
     return None if side is None else Target(scene.in_world(scene.fingertips[side].mean(0)), held_by=SIDES[side])
 
 

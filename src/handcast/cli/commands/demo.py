@@ -3,8 +3,10 @@ from pathlib import Path
 
 from handcast.progress import note
 
-# The bundled model trained on seed 0 and is scored on seed 1, so it has seen no scene of this one.
+# The bundled model trained on seeds 0 and 10 and is scored on seed 1, so it has seen no scene of this one.
 _SEED = 2
+# More pixels than in training, for the detector and for people to look at.
+_SIZE = 384, 672
 
 
 def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", overwrite: bool = False) -> None:
@@ -26,12 +28,11 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
     names = (Path("handcast-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     out = out or next(path for path in names if not path.exists())
     with result_folder(out, FORECAST_FILES, overwrite, [model]) as draft:
-        forecaster, episode = load_motion(model), Simulator(_SEED).episode(scene)
+        forecaster, episode = load_motion(model), Simulator(_SEED, _SIZE).episode(scene)
         note(f'simulated scene {scene}: "{episode.text}"')
         prediction = forecaster.predict(episode[:1], samples=5, horizon="auto")
         note_targets(prediction)
         note_end(prediction)
-        # The same scene with more pixels, for people to look at.
-        write_forecast(draft, prediction, comparison_frames(prediction, Simulator(_SEED, (384, 672)).episode(scene)))
+        write_forecast(draft, prediction, comparison_frames(prediction, episode))
     forecaster.notes(*forecaster.caveats(prediction.observed))
     print(*(out / name for name in FORECAST_FILES), sep="\n")
