@@ -18,7 +18,6 @@ from handcast.evaluation.tables import cell
 from handcast.geometry import invert
 from handcast.hands.registry import hand_model
 from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS, LIMITS
-from handcast.simulation.episodes import restage
 
 HAND = hand_model()
 # HOT3D's shortest clips have 30 frames.
@@ -32,7 +31,7 @@ def table_row(model, name, data, protocol, refine=None):
     print(
         f"{name}, {report.protocol.name}, {report.windows_with_observed_hands} windows: "
         f"{row.average_mm:.1f} mm at K=1, {row.best_average_mm:.1f} at best of 5, hold still {still.average_mm:.1f}, "
-        f"paired {gap.mean:+.1f} ({gap.low:+.1f} to {gap.high:+.1f}); unseen hands in "
+        f"paired {gap.mean:+.1f} ({cell(gap.low)} to {cell(gap.high)}); unseen hands in "
         f"{report.windows_with_unseen_hands} windows, {cell(row.unseen_average_mm)} mm; "
         f"jerk {row.jerk_mm:.2f} against {report.true_jerk_mm:.2f}; contact F1 {row.contact_f1}",
         flush=True,

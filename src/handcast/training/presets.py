@@ -38,7 +38,7 @@ _ACTOR = replace(_SMALL, vlm=None, width=320, feedforward=640, flow_blocks=2).wi
 _ACTING = Augmentation(
     no_history=0.08,
     no_image=0.6,
-    no_text=0.15,
+    no_text=0.7,
     no_point=0.8,
     first_frame=0.7,
     head_view=0.15,

@@ -41,6 +41,8 @@ class Actor(Decoder):
         )
         motion = actor(context, encoding, situation, schedule)
         joints = motion.centre[..., None, :] + varied(motion.joints, self._changes(motion, noise))
+        start, hedges = situation.centre[:, :, None] + situation.joints, situation.seen & (schedule.has_hold == 0)
+        joints = joints + (1 - self.config.boldness) * hedges[..., None, None, None] * (start[:, :, None] - joints)
         joints = (joints.flatten(2, 3) @ situation.axes.mT).view_as(joints).transpose(1, 2)
         poses = self._poses(joints, F.pad(actor.camera(motion, past), (0, 0, 0, 1)), anchor, active)
         # Once the hand has been there, or while it cannot be yet, the point is nothing to steer by.

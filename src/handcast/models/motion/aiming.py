@@ -23,6 +23,8 @@ from handcast.models.motion_base.config import DataSpec
 _ARMS_LENGTH, _FURTHER = 1.05, 0.45
 # Metres: how deep inside an object the fingertips' centroid can be, and how far from a destination a verb may work.
 _DEEPEST, _AT_WORK = 0.04, 0.15
+# Metres that a hand spans. A thing that is larger each way is taken by an edge or a handle, so its size says nothing.
+_SPAN = 0.1
 
 
 class Aim(NamedTuple):
@@ -111,7 +113,7 @@ def _described(observation: Observation, target: Target | None, is_thing: bool, 
         inputs["size"] = size_of(surface, observation.past.camera[-1])
     if target and target.up is not None:
         inputs["up"] = direction(target.up)
-    if target and is_thing and target.size is not None:
+    if target and is_thing and target.size is not None and target.size.min() < _SPAN:
         inputs["size"] = target.size
     if target and target.held_by:
         inputs["touching"] = np.array([[side == target.held_by] for side in SIDES], np.float32)

@@ -84,6 +84,9 @@ class MotionConfig:
     # The planner's alternatives to its best guess, and whether the palms are moved onto the plan.
     plans: PositiveInt = 4
     follow_plans: bool = True
+    # The share of its motion that the actor keeps in a forecast that is not aimed. A network is surer of the people
+    # that it trained on than it should be of others.
+    boldness: PositiveFloat = 1.0
     # What reads a picture: its pooled vector alone, attention maps over its patches, or the pointer.
     image_reader: Literal["pooled", "patches", "pointer"] = "pooled"
     # Bring the data's fingers within human limits. A tracker often bends them further than they go.
