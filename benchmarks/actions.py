@@ -9,7 +9,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from grounding import remembering
 from joblib import Memory
 
 import handcast
@@ -80,6 +79,8 @@ def confusion(episodes):
 
 
 if __name__ == "__main__":
+    from grounding import remembering
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?")
     parser.add_argument("--simulated", required=True, help="a data set from `handcast simulate`")

@@ -176,8 +176,6 @@ def batches(arguments, folder):
     data = handcast.Dataset.write(folder / "data", arguments.data[:22])
     for name in ("motion-small", "world-small"):
         recipe = replace(RECIPES[name], validation_examples=16)
-        if name == "motion-small":
-            recipe = replace(recipe, sampling=replace(recipe.sampling, vlm_clips=2))
         handcast.train(recipe, data, folder / name, steps=40)
         for stage in recipe.stages:
             print(f"{name}, {stage.name}: {waiting(folder / name, stage.name, after=10)}")
@@ -206,12 +204,8 @@ def cold(arguments, folder):
 
 def accuracy(arguments, folder):
     data = handcast.Dataset.write(folder / "data", [replace(e, video=None) for e in arguments.data])
-    for name, dtype, steps in (
-        ("float32, 16 steps", torch.float32, 16),
-        ("default", None, None),
-        ("int8", torch.int8, None),
-    ):
-        row = handcast.evaluate(handcast.load("motion-small", "cpu", dtype=dtype), data, steps=steps).rows[0]
+    for name, dtype in (("float32", torch.float32), ("int8", torch.int8)):
+        row = handcast.evaluate(handcast.load("motion-small", "cpu", dtype=dtype), data).rows[0]
         print(
             f"motion-small, {name}: {row.average_mm:.1f} mm, "
             f"best of 5 {row.best_average_mm:.1f}, diversity {row.diversity_mm:.1f}"

@@ -24,6 +24,7 @@ from handcast import HandcastError
 from handcast.downloads.hub import PINNED, encoder_folder
 from handcast.models.encoders import TextEncoder
 from handcast.models.loading import BUNDLED
+from handcast.training.presets import RECIPES
 
 NAME, COMMIT = "made/up", "a" * 40
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -126,7 +127,7 @@ def test_ctrl_c_stops_a_stalled_download(hub):
 def test_the_bundled_models_encoders_are_pinned_and_tell_sentences_apart():
     for path in BUNDLED.glob("motion-*"):
         config = handcast.load(path).config
-        assert {config.image_encoder, config.text_encoder, config.vlm} <= set(PINNED)
+        assert {config.image_encoder, config.text_encoder, RECIPES["motion-paper-small"].model.vlm} <= set(PINNED)
     try:
         encoder_folder(config.text_encoder)
     except HandcastError as error:

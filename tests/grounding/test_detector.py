@@ -65,7 +65,8 @@ def test_on_a_real_photo_the_noun_decides_where_the_hand_goes(real_data):
         tips = model.predict(photo, text=f"pick up the {thing}").joints[0, :, 1, 4::4].mean(1)
         path = project(photo.intrinsics, tips) / photo.size[::-1]
         assert ((boxes[thing][0] < path) & (path < boxes[thing][1])).all(-1).any()
-        future = model.predict(photo, text=f"pick up the {thing}", hand="left")
-        end = project(photo.intrinsics, future.joints[0, -1][future.valid[0, -1]][0, 4::4].mean(0)) / photo.size[::-1]
-        assert (boxes[thing][0] < end).all() and (end < boxes[thing][1]).all()
+        future = model.predict(photo, text=f"pick up the {thing}", hand="left", horizon="auto")
+        hold = (future.contacts[0, :, 0] > 0.5).any(-1).argmax() + 3
+        place = project(photo.intrinsics, future.joints[0, hold, 0, 4::4].mean(0)) / photo.size[::-1]
+        assert future.valid[0, hold, 0] and (boxes[thing][0] < place).all() and (place < boxes[thing][1]).all()
     assert model.predict(photo, text="pick up the scissors").target is None

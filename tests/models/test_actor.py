@@ -13,7 +13,7 @@ import handcast
 from handcast import HandcastError
 from handcast.data.target import Target
 from handcast.grounding.targets import Grounding
-from handcast.models.actor.curves import curves
+from handcast.models.actor.curves import VERB, curves
 from handcast.models.batching import collate
 from handcast.models.inputs.observation import Example
 from handcast.models.inputs.progress import Schedule, true_schedule
@@ -37,7 +37,7 @@ def test_curves_start_at_zero_and_stop_at_the_end(seed):
     hold, end = rng.uniform(-60, 15), rng.uniform(24, 28)
     values = curves(Schedule(ones, ones, ones, ones, hold * ones, end * ones), ones > 0, 30)[0, 0]
     steps = values.diff(dim=0, prepend=0 * values[:1]).abs()
-    assert steps.max() < 0.6 and steps[:20].max() > 0.1 and steps[28:].max() == 0
+    assert steps[:, : VERB.start].max() < 0.4 and steps[:20].max() > 0.1 and steps[28:].max() == 0
 
 
 def test_the_true_schedule_follows_the_clock_and_the_mirror():
@@ -73,6 +73,11 @@ def test_auto_takes_at_most_six_seconds(actor, monkeypatch):
     network, guessed = actor.network["actor"], actor.network["actor"].guessed
     monkeypatch.setattr(network, "guessed", lambda context: guessed(context)._replace(verb=torch.full((1, 2), 900.0)))
     assert actor.predict(PAST, point=WHOLE.point, horizon="auto").joints.shape[1] == 180
+
+
+def test_auto_keeps_within_the_limit_on_frames(actor, monkeypatch):
+    monkeypatch.setattr("handcast.models.motion.model.MOST_FRAMES", 70)
+    assert actor.predict(PAST, point=WHOLE.point, samples=2, horizon="auto").joints.shape[:2] == (2, 35)
 
 
 def test_without_an_end_in_sight_auto_is_the_usual_horizon(actor, tiny_model):

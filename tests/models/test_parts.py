@@ -76,7 +76,7 @@ def test_every_weight_of_a_stage_is_reached_by_its_losses(network, stage):
 def test_noise_is_made_on_the_device_of_its_generator(network, stage):
     with random_devices() as devices:
         losses(network.train(), stage, [example(seed) for seed in range(4)])
-    assert devices and set(devices) == {torch.device("cpu")}
+    assert set(devices) == (set() if stage == "actor" else {torch.device("cpu")})  # The actor draws no noise.
 
 
 def test_the_codebook_has_all_its_losses(network):

@@ -1,12 +1,14 @@
 """The default detector on simulated scenes, whose hands are known, and which its networks did not train on."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from factories import unavailable
 
 import handcast
 from handcast import HandcastError
-from handcast.geometry import intrinsics_from_fov, invert, project, transform_points
+from handcast.geometry import intrinsics_from_fov
 from handcast.media.footage import Footage
 from handcast.media.video import ArrayVideo
 from handcast.tracking.association import separation
@@ -26,14 +28,12 @@ def detector():
 
 @pytest.fixture(scope="module")
 def scenes():
-    """A picture of each reach, the same room without hands, the camera, and the hands that are wholly in view."""
-    rows = []
-    for episode in handcast.simulate(5, seed=7, size=SIZE, actions=["pick up"]):
-        frame, K = episode.point_frame, episode.intrinsics
-        joints = transform_points(invert(episode.T_world_camera[frame]), episode.joints[frame])
-        shown = episode.valid[frame] & ((project(K, joints) > 0) & (project(K, joints) < SIZE[::-1])).all((1, 2))
-        rows.append((episode.video[frame], episode.image_without_hands, K, joints, shown))
-    return rows
+    """Five simulated reaches by a seated person: each picture, its camera, its hands, and those wholly in view.
+
+    They are kept in a file, so that a change to the simulator does not change what is asked of the tracker.
+    """
+    with np.load(Path(__file__).with_name("reaches.npz")) as arrays:
+        return list(zip(*(arrays[name] for name in ("pictures", "intrinsics", "joints", "shown")), strict=True))
 
 
 def as_photo(picture, K, detector):
@@ -44,7 +44,7 @@ def test_more_hands_are_found_on_their_own_sides_than_by_mediapipe_alone(detecto
     def share_found(detector):
         """Of the hands as they are, at an eighth of the brightness, and in grey."""
         found = []
-        for picture, _, K, joints, shown in scenes:
+        for picture, K, joints, shown in scenes:
             for copy in (picture, picture // 8, picture[..., [1, 1, 1]]):
                 photo = as_photo(copy, K, detector)
                 found += [
@@ -55,8 +55,9 @@ def test_more_hands_are_found_on_their_own_sides_than_by_mediapipe_alone(detecto
     assert share_found(detector) > max(0.6, share_found(detector_for("mediapipe")) + 0.2)
 
 
-def test_a_room_without_hands_has_none(detector, scenes):
-    assert not any(as_photo(empty, K, detector).valid.any() for _, empty, K, _, _ in scenes)
+def test_a_room_without_hands_has_none(detector):
+    rooms = handcast.simulate(5, seed=7, size=SIZE, actions=["pick up"])
+    assert not any(as_photo(room.image_without_hands, room.intrinsics, detector).valid.any() for room in rooms)
 
 
 @pytest.mark.parametrize("size", [(16, 16), (16, 900), (900, 17), (480, 480)])

@@ -30,7 +30,7 @@ _SIDE_WORDS = re.compile(r"left|right|clockwise|screw", re.IGNORECASE)
 _DROPOUT = 0.5
 # The share of a whole action's windows that start with it, and the fewest frames of a reach that can start otherwise.
 _FROM_THE_START, _SHORTEST_REACH = 0.25, 12
-# A whole action loses its point and its sentence only this share as often as other data does.
+# A whole action loses its point only this share as often as other data does.
 _AIMLESS = 0.2
 # An aimed action does not read its picture, so only this share of the pictured ones keep their aims.
 _AIMS, _AIMED_PICTURES = ("point", "destination", "size"), 0.08
@@ -121,9 +121,7 @@ class Examples:
             [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
             p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - (sampling.no_history + sampling.one_frame)],
         )
-        aimed = (
-            example.observation.inputs.keys() & {"point", "destination", "schedule"} and example.schedule is not None
-        )
+        aimed = example.observation.inputs.keys() & {"point", "destination"} and example.schedule is not None
         if "schedule" in example.observation.inputs:  # A rollout has the whole history.
             kept = len(past.valid)
         if self.augment and sampling.restart and aimed and "image" not in example.observation.inputs:
@@ -140,9 +138,7 @@ class Examples:
             if other.future.valid.any(0).sum() == 1:
                 example = augmentation.with_partner(example, other)
         moving = kept == len(past.valid) and past.valid[0].any() and np.ptp(past.camera, axis=0).max() > 1e-4
-        if self.config.decoder == "actor":
-            moving = kept == len(past.valid) and past.valid[0].any() and not aimed
-        if self.augment and moving and rng.random() < sampling.calm:
+        if self.augment and moving and not aimed and rng.random() < sampling.calm:
             example = augmentation.calmed(example, rng.random(2) ** 1.5)
         past, inputs = example.observation
         hidden = np.arange(len(past.valid)) < len(past.valid) - kept
@@ -184,9 +180,8 @@ class Examples:
         else:
             raise HandcastError("hardly any window of the data shows a hand; give data with more tracked hands")
 
-        seldom = _AIMLESS if whole else 1
-        text = episode.text_at(now) if rng.random() >= seldom * sampling.no_text else ""
-        dropout = self._dropout | {"point": seldom * sampling.no_point}
+        text = episode.text_at(now) if rng.random() >= sampling.no_text else ""
+        dropout = self._dropout | ({"point": _AIMLESS * sampling.no_point} if whole else {})
         kept = [name for name in self._inputs if rng.random() >= dropout.get(name, _DROPOUT)]
         inputs = _read(episode, now, kept) | (self._pictures(episode, now, rng) if shown else {})
         if whole:

@@ -53,7 +53,7 @@ class Augmentation:
     head_view: float = 0.3
     # Add the other hand from another window, for data that has one hand.
     partner: float = 0.25
-    # Shrink the hands' motion, in windows from a moving camera; for the actor, in any that is not aimed.
+    # Shrink the hands' motion, in windows from a moving camera.
     calm: float = 0.0
     # Start a reach from the pose of another window's hands, and with other proportions.
     restart: float = 0.0

@@ -82,8 +82,8 @@ def _alternative_losses(actor: ActorNetwork, motion: Motion, errors: Tensor, val
 
 
 def _camera_loss(actor: ActorNetwork, motion: Motion, batch: Example) -> Tensor:
-    errors = (actor.camera(motion, batch.observation.past) - batch.future.camera[:, :, :3]).mT
-    return masked_mean(_length(errors), batch.camera_known[..., [1, 1, 1, 0]])
+    errors = actor.travel(motion, batch.observation.past) - batch.future.camera[..., :3, 3]
+    return masked_mean(_length(errors), batch.camera_known[..., 0])
 
 
 def _contact_losses(actor: ActorNetwork, motion: Motion, batch: Example) -> Losses:

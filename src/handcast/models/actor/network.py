@@ -99,9 +99,10 @@ class ActorNetwork(HandChooser):
         self.vertices = mlp(_CONTACT, _OTHER, VERTEX_COUNTS[config.contact_mesh]) if config.data.contacts else None
         self.others = nn.Linear(width, config.plans * (BROAD.stop - BROAD.start) * 12)
         self.plan_logits = nn.Linear(width, config.plans)
-        self.head = nn.Linear(width, 2 * len(LAGS) * (DYING.stop - DYING.start))
+        self.head = nn.Linear(width, len(LAGS) * (DYING.stop - DYING.start))
         for parameter in (*self.coefficients.parameters(), *self.head.parameters()):
             nn.init.zeros_(parameter)
+        nn.init.normal_(self.others.weight, std=0.2 * width**-0.5)
 
     def context(self, situation: Situation, encoding: Encoding) -> Float[Tensor, "batch 2 width"]:
         tokens = [values for name, values in encoding.tokens.items() if name not in _PLAIN]
@@ -142,13 +143,12 @@ class ActorNetwork(HandChooser):
         assert self.vertices is not None
         return 2 * self.vertices(values[..., 1:]).float() - 2
 
-    def camera(self, motion: Motion, past: Track) -> Float[Tensor, "batch T 3 4"]:
-        """The head's last motion, carried on for as long as is useful. So one that was still, or a photo's, stays."""
-        gains = self.head(motion.state.mean(1)).float().unflatten(-1, (-1, 2 * len(LAGS)))
-        gains = (motion.curves[:, 0, :, DYING] @ gains).unflatten(-1, (len(LAGS), 2))[..., [0, 0, 0, 1]]
-        cameras = past.camera[:, :, :3]
-        moves = torch.stack([(cameras[:, -1] - cameras[:, max(-cameras.shape[1], -1 - lag)]) / lag for lag in LAGS], 1)
-        return cameras[:, -1:] + (gains[..., None, :] * moves[:, None]).sum(2)
+    def travel(self, motion: Motion, past: Track) -> Float[Tensor, "batch T 3"]:
+        """The head's last velocity, carried on for as long as is useful. Its turn is better not forecast at all."""
+        gains = self.head(motion.state.mean(1)).float().unflatten(-1, (-1, len(LAGS)))
+        places = past.camera[..., :3, 3]
+        moves = torch.stack([(places[:, -1] - places[:, max(-places.shape[1], -1 - lag)]) / lag for lag in LAGS], 1)
+        return places[:, -1:] + motion.curves[:, 0, :, DYING] @ gains @ moves
 
 
 def varied(joints: Float[Tensor, "*batch n 3"], changes: Float[Tensor, "*batch 12"]) -> Float[Tensor, "*batch n 3"]:

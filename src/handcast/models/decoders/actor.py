@@ -44,20 +44,26 @@ class Actor(Decoder):
         start, hedges = situation.centre[:, :, None] + situation.joints, situation.seen & (schedule.has_hold == 0)
         joints = joints + (1 - self.config.boldness) * hedges[..., None, None, None] * (start[:, :, None] - joints)
         joints = (joints.flatten(2, 3) @ situation.axes.mT).view_as(joints).transpose(1, 2)
-        poses = self._poses(joints, F.pad(actor.camera(motion, past), (0, 0, 0, 1)), anchor, active)
+        camera = (
+            past.camera[:, -1:, :3, :3].expand(-1, self.config.horizon, -1, -1),
+            actor.travel(motion, past)[..., None],
+        )
+        poses = self._poses(joints, torch.cat(camera, -1), anchor, active)
         # Once the hand has been there, or while it cannot be yet, the point is nothing to steer by.
         arrives = (schedule.hold[:, :1] > 0) & (schedule.hold[:, :1] <= self.config.horizon)
         point = encoding.point * (arrives | (schedule.has_end[:, :1] == 0))
         return Forecast(poses, self._contacts(motion), point, schedule.packed() * schedule.has_end[..., None])
 
     def _changes(self, motion: Motion, noise: Noise) -> Float[Tensor, "rows 2 T 12"]:
-        """Sample 0 is the best guess, the next take each alternative, likeliest first, and the rest draw blends."""
+        """Sample 0 is the best guess, the next take each alternative, likeliest first, and the rest draw one.
+
+        Each has some of the others blended in.
+        """
         logits, count, sample = self.actor.plan_logits(motion.state.mean(1)), self.config.plans, noise.sample[:, None]
         ranked = F.pad(logits.topk(count).indices, (1, 0), value=-1).gather(1, sample.clamp_max(count))
         chosen = ranked.where(sample <= count, (logits + noise.plans).argmax(-1, keepdim=True))
-        shares = (chosen == torch.arange(count, device=chosen.device)) + 0.5 * noise.flow[:, 1, :count] * (
-            sample > count
-        )
+        blend = noise.flow[:, 1, :count] * torch.where(sample > count, 0.4, 0.05)
+        shares = (chosen == torch.arange(count, device=chosen.device)) + blend
         return (self.actor.alternatives(motion) * shares[:, None, :, None, None]).sum(2)
 
     def _poses(self, joints: Tensor, camera: Tensor, anchor: Poses, active: Tensor) -> Poses:

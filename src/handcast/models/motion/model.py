@@ -36,7 +36,7 @@ from handcast.models.motion_base.config import Refinement
 from handcast.models.motion_base.hand_choice import HAND_CHOICES, UNDECIDED
 from handcast.models.motion_base.noise import Noise
 from handcast.models.refine import Refine, chosen_refinements
-from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
+from handcast.models.requests import MOST_FRAMES, as_episodes, checked_counts, last_observed, one_each
 from handcast.parallel import torch_threads
 from handcast.progress import Notes, with_progress
 
@@ -189,13 +189,14 @@ class MotionModel:
         """The second half, for a caller that keeps parts of its observations. `lasts` are their last frames."""
         config, refinements = self.config, chosen_refinements(refine, self.config.refine)
         until_done = isinstance(horizon, str) and horizon == "auto"
-        longest = round(_LONGEST_ACTION * config.fps) if self.takes("schedule") else config.horizon
         horizon, samples, step_count, seed = checked_counts(
-            longest if until_done else config.horizon if horizon is None else horizon,
+            config.horizon if until_done or horizon is None else horizon,
             samples,
             self.sampler.default_steps if steps is None else steps,
             seed,
         )
+        if until_done and self.takes("schedule"):
+            horizon = min(round(_LONGEST_ACTION * config.fps), MOST_FRAMES // samples)
         if hand is not None and hand not in HAND_CHOICES:
             raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
         meant, steered = [Grounding()] * len(lasts) if groundings is None else list(groundings), "reach" in refinements

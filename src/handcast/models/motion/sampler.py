@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from handcast.errors import HandcastError
 from handcast.models.batching import Track, is_present, where_present
 from handcast.models.decoders import find_decoder
+from handcast.models.decoders.base import Forecast
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.progress import Schedule
@@ -66,7 +67,7 @@ class Sampler(nn.Module):
     ) -> Samples:
         """With every refinement but clearance, which is too rare to belong in the fast graph."""
         config, hand, anchor = self.config, self.network.space.hand, self.network.space.anchor(past)
-        poses, contacts, point, schedule = self.decoder(past, anchor, encodings, hands, noise, steps)
+        poses, contacts, point, schedule = Forecast(*self.decoder(past, anchor, encodings, hands, noise, steps))
         if "smooth" in refine:
             poses = smoothed(poses, anchor, config.smoothing)
         pose, camera = unpack(poses.state)
