@@ -12,7 +12,6 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from actions import first_frame
 
 import handcast
 from handcast.evaluation.metrics import average_distance
@@ -84,6 +83,8 @@ ACTING = {
 
 def acting(model, data):
     """Whole simulated actions, from their first hands and their true geometry: success, and average distance."""
+    from actions import first_frame
+
     episodes = list(data)
     pasts, judges = [replace(first_frame(e), video=None) for e in episodes], list(map(Judge, episodes))
     given = {name: [getattr(e, name) for e in episodes] for name in ("point", "destination")}

@@ -149,7 +149,7 @@ def tiny_actor(**changes):
     from handcast.training.presets import RECIPES
 
     small, tiny = RECIPES["motion-small"], RECIPES["motion-tiny"]
-    model, stage = tiny.model.as_published().with_actor(), replace(small.stages[0], batch=8)
+    model, stage = tiny.model.as_published().with_actor(), replace(small.stages[0], batch=8, learning_rate=1e-3)
     return replace(small, model=model, stages=(stage,), validation_examples=16, **changes)
 
 

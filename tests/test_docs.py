@@ -25,7 +25,7 @@ from handcast.training.presets import RECIPES
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need files that cannot be made up: the authors' weights, MANO, and whole public data sets.
-NEEDS_DOWNLOADS = re.compile(r'Zachary18|"mano"|hot3d|dexycb')
+NEEDS_DOWNLOADS = re.compile(r'Zachary18|"mano"|hot3d|dexycb|hdepic')
 SMALLER = {"--episodes": "4", "--steps": "1"}
 # Four episodes cannot be split four ways. tests/evaluation/test_tables.py runs that command on data that can.
 TOO_FEW = "reproduce coherenthand"

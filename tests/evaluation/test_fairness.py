@@ -11,9 +11,11 @@ from scipy.stats import ttest_rel
 
 import handcast
 from handcast import Dataset, Episode, HandcastError
+from handcast.data.provenance import FACT
 from handcast.data.splits import split_by
 from handcast.evaluation.intervals import paired
 from handcast.models.baselines import hold_still
+from handcast.models.checkpoint import Checkpoint
 
 
 def test_guessing_an_unseen_hand_does_not_win_the_headline(tmp_path):
@@ -66,8 +68,10 @@ def test_what_a_run_and_its_starting_model_trained_on_is_left_out_under_any_name
         replace(dataset[1][2:], name="a slice of the same video"),
     ]
     data = Dataset.write(tmp_path / "data", [*seen, full_episode(40)])
-    report = handcast.evaluate([run, "motion-sim"], data, samples=1)
-    assert (report.episodes, report.overlap.left_out, report.overlap.unknown) == (1, 3, ("motion-sim",))
+    older, checkpoint = tmp_path / "older.safetensors", Checkpoint.read(run, "motion model")
+    Checkpoint(checkpoint.tensors, {key: value for key, value in checkpoint.facts.items() if key != FACT}).write(older)
+    report = handcast.evaluate([run, older, "motion-sim"], data, samples=1)
+    assert (report.episodes, report.overlap.left_out, report.overlap.unknown) == (1, 3, (str(older),))
     assert "3 episodes that a model was trained on are left out" in report.tables()[0].caption
     with pytest.raises(HandcastError, match="--include-trained"):
         handcast.evaluate(run, data.subset([0, 1]))

@@ -96,8 +96,10 @@ def test_a_calmed_hand_goes_its_share_of_the_way():
 
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_each_refinement_does_its_job_after_any_decoder(request, decoder):
-    run = request.getfixturevalue("tiny_run" if decoder == "planner" else "published_run")
+    run = request.getfixturevalue({"planner": "tiny_run", "actor": "actor_run"}.get(decoder, "published_run"))
     model, past = handcast.load(run, "cpu", decoder), replace(full_episode()[:13], video=None)
+    if decoder == "actor":  # It would get to the point by itself.
+        model.network["actor"].coefficients.register_forward_hook(lambda module, inputs, output: 0.3 * output)
     point = model.predict(past, refine=False).joints[0, -1, 1, 4::4].mean(0) + np.array([0.1, 0, 0])
     raw, smooth, limits, reach = (
         model.predict(past, point=point, hand="right", refine=refine)
@@ -109,7 +111,8 @@ def test_each_refinement_does_its_job_after_any_decoder(request, decoder):
     misses = [np.linalg.norm(p.joints[0, :, 1, 4::4].mean(1) - point, axis=-1).min() for p in (raw, reach)]
     assert misses[1] < 0.026 < misses[0]
     own, every = (model.predict(past, point=point, hand="right", refine=refine).joints for refine in (None, True))
-    np.testing.assert_array_equal(own, every if decoder == "planner" else raw.joints)
+    unsmoothed = model.predict(past, point=point, hand="right", refine=["limits", "reach", "clear"]).joints
+    np.testing.assert_array_equal(own, {"planner": every, "actor": unsmoothed}.get(decoder, raw.joints))
 
 
 def test_a_hand_is_not_steered_to_a_guess_that_nothing_trained(dataset, tmp_path):

@@ -86,14 +86,14 @@ class Picker:
         }
         # An episode's arrays are views of its file, so this holds little.
         self._episode = lru_cache(_REMEMBERED)(lambda part, index: parts[part][0][index])
-        self._shares = np.cumsum([float(ends[-1]) ** balance for ends in self._ends.values()])
+        weights = np.array([float(ends[-1]) ** balance for ends in self._ends.values()])
+        self._shares = weights / weights.sum() if balance else None
 
     def keys(self) -> list[tuple[int, int]]:
         return [(part, int(index)) for part, (_, indices) in enumerate(self._parts) for index in indices]
 
     def pick(self, rng: Generator, part: int | None = None) -> tuple[int, int]:
-        if part is None:
-            part = list(self._ends)[np.searchsorted(self._shares, rng.random() * self._shares[-1], side="right")]
+        part = list(self._ends)[rng.choice(len(self._ends), p=self._shares)] if part is None else part
         ends = self._ends[part]
         return part, int(self._parts[part][1][np.searchsorted(ends, rng.integers(ends[-1]), side="right")])
 

@@ -57,7 +57,8 @@ class Motion(NamedTuple):
 
 class PlainReader(InputReader):
     def __init__(self, config: MotionConfig) -> None:
-        super().__init__(config)
+        super().__init__()
+        self.add_encoders(config)
         self._acts = config.data.width("schedule") > 0
 
     def read(self, observation: Observation) -> Encoding:

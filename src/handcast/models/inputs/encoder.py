@@ -20,8 +20,8 @@ from handcast.models.motion_base.trajectory import HAND, Poses, hands_of, palms
 class InputReader(nn.Module):
     """`read` runs once an observation, on whatever it has. What follows it has fixed shapes, for a graph."""
 
-    def __init__(self, config: MotionConfig) -> None:
-        super().__init__()
+    def add_encoders(self, config: MotionConfig) -> None:
+        """A subclass says when, since a run's optimiser state goes by the order of its parameters."""
         data, self._width = config.data, config.width
         encoders = {name: encoder for name in data.inputs if (encoder := INPUTS[name].encoder)}
         self._counts = {name: encoder.token_count for name, encoder in encoders.items()}
@@ -39,11 +39,12 @@ class InputReader(nn.Module):
 
 class InputEncoder(InputReader):
     def __init__(self, config: MotionConfig) -> None:
-        super().__init__(config)
+        super().__init__()
         width = config.width
         self.hands = HandEncoder(config)
         self.camera = mlp(config.history * 12, width, width, config.dropout) if config.data.camera_motion else None
         self.point = mlp(4, width, width)
+        self.add_encoders(config)
         self.kinds = nn.Parameter(0.1 * torch.randn(4 + sum(self._counts.values()), width))
 
     def forward(self, past: Track, anchor: Poses, encoding: Encoding) -> Float[Tensor, "batch tokens width"]:
