@@ -9,6 +9,8 @@ from handcast.data import Episode
 from handcast.errors import HandcastError
 
 MOST_SAMPLES, MOST_STEPS, LONGEST_HORIZON, MOST_FRAMES = 1000, 1000, 3000, 100_000
+# Seconds for which `horizon="auto"` may run.
+LONGEST_ACTION = 6
 
 
 def checked_counts(horizon: object, samples: object, steps: object, seed: object) -> tuple[int, int, int, int]:

@@ -20,9 +20,6 @@ from handcast.cli.options import (
     TrackerName,
 )
 
-# Frames of a video that may play behind a forecast which runs until it is done.
-_LONGEST_ACTION = 180
-
 
 def main(
     input: Positional[Path],
@@ -85,10 +82,12 @@ def main(
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import forecast_frames
     from handcast.export.results import result_folder
+    from handcast.media.footage import FPS
     from handcast.models.loading import load_motion
+    from handcast.models.requests import LONGEST_ACTION
 
     horizon = default_horizon(input, text) if horizon is None else horizon
-    after = _LONGEST_ACTION if horizon == "auto" else horizon or 60
+    after = round(LONGEST_ACTION * FPS) if horizon == "auto" else horizon or 60
     with result_folder(
         out, FORECAST_FILES, overwrite, chain([goal, object, model, calibration], input_files(input))
     ) as draft:

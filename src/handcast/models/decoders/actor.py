@@ -26,6 +26,7 @@ class Actor(Decoder):
     components: ClassVar = {"actor": Component(ActorNetwork, actor_losses, (), "actor", takes_poses=False)}
     readers = ("actor",)
     default_steps = None
+    light = True
     actor: ActorNetwork
 
     def __call__(

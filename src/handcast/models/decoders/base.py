@@ -56,6 +56,8 @@ class Decoder(ABC):
     readers: ClassVar[tuple[str, ...]]
     # Whether a call can be traced to a graph, for the fast paths and for ONNX.
     traceable: ClassVar[bool] = True
+    # Whether, however wide, it is too quick to repay the wait for such a graph.
+    light: ClassVar[bool] = False
 
     def __init__(self, config: MotionConfig, space: TrajectorySpace, modules: Mapping[str, Any]) -> None:
         self.config, self.space = config, space

@@ -36,7 +36,7 @@ from handcast.models.motion_base.config import Refinement
 from handcast.models.motion_base.hand_choice import HAND_CHOICES, UNDECIDED
 from handcast.models.motion_base.noise import Noise
 from handcast.models.refine import Refine, chosen_refinements
-from handcast.models.requests import MOST_FRAMES, as_episodes, checked_counts, last_observed, one_each
+from handcast.models.requests import LONGEST_ACTION, MOST_FRAMES, as_episodes, checked_counts, last_observed, one_each
 from handcast.parallel import torch_threads
 from handcast.progress import Notes, with_progress
 
@@ -44,8 +44,6 @@ from handcast.progress import Notes, with_progress
 Detector = ThingDetector | PathLike | Literal[False] | None
 Horizon = int | Literal["auto"] | None
 _ROWS_AT_ONCE = 256
-# Seconds.
-_LONGEST_ACTION = 6
 
 
 class MotionModel:
@@ -196,7 +194,7 @@ class MotionModel:
             seed,
         )
         if until_done and self.takes("schedule"):
-            horizon = min(round(_LONGEST_ACTION * config.fps), MOST_FRAMES // samples)
+            horizon = min(round(LONGEST_ACTION * config.fps), MOST_FRAMES // samples)
         if hand is not None and hand not in HAND_CHOICES:
             raise HandcastError(f"hand is {hand!r}; choose from {', '.join(HAND_CHOICES)}")
         meant, steered = [Grounding()] * len(lasts) if groundings is None else list(groundings), "reach" in refinements

@@ -13,15 +13,13 @@ from torch.utils._pytree import tree_map_only
 from handcast.errors import HandcastError
 from handcast.models.batching import to_device
 from handcast.models.coherenthand.dit import Block
-from handcast.models.decoders.actor import Actor
 from handcast.models.flow import quadrature
 from handcast.models.motion.sampler import Sampler, Samples
 from handcast.parallel import torch_threads
 
 # Takes the arguments of `Sampler.forward`.
 Runner = Callable[..., Samples]
-# A narrower network, like the actor, spends little of its time in matrix products, and would not repay the wait
-# for its graph.
+# A narrower network spends little of its time in matrix products, and would not repay the wait for its graph.
 _WIDE = 256
 
 
@@ -30,7 +28,7 @@ def runner_for(sampler: Sampler, dtype: torch.dtype | None) -> Runner:
     fast = torch.bfloat16 if cuda else torch.int8
     if dtype not in (None, torch.float32, fast):
         raise HandcastError(f"dtype is {dtype}; give torch.float32, or torch.int8 on a CPU, or torch.bfloat16 on CUDA")
-    light = sampler.config.width < _WIDE or isinstance(sampler.decoder, Actor)
+    light = sampler.config.width < _WIDE or sampler.decoder.light
     if dtype == torch.float32 or (dtype is None and light) or not sampler.decoder.traceable:
         return sampler
     return _for_usual_calls(sampler, _compiled if cuda else _quantised)
