@@ -64,7 +64,7 @@ class CameraTracker:
 
     def step(self, picture: Picture, hands: Sequence[Detection]) -> tuple[Pose, bool]:
         """`T_world_camera` from no later picture, and whether the camera is lost, in which case it holds still."""
-        grey = cv2.cvtColor(resize(picture, self._size), cv2.COLOR_RGB2GRAY)
+        grey = resize(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), self._size)
         step = self._odometry.step(grey, background(hands, self._K, self._size))
         self._T_world_camera = self._T_world_camera @ self._in_metres(step.T_before_camera, np.exp(self._scale.mean))
         if not self._live:

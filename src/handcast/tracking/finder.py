@@ -39,11 +39,17 @@ class Sightings(NamedTuple):
     cells: Float[ndarray, "2 6 rows columns"]
     K: Intrinsics
 
-    def near(self, point: Float[ndarray, "3"]) -> list[Sighting]:
-        """The likeliest left hand whose middle is about here, and the right one."""
+    def odds_near(self, point: Float[ndarray, "3"]) -> Float[ndarray, "2 rows columns"]:
+        """The log-odds of a left and of a right hand in the cells about here. The others have none."""
         rows, columns = self.cells.shape[2:]
         apart = self._apart(project(self.K, point).clip(0, [columns - 1, rows - 1]))
-        return [self._best(side, np.where(apart <= 0.9, self.cells[side, 0], -np.inf)) for side in (0, 1)]
+        return np.where(apart <= 0.9, self.cells[:, 0], -np.inf)
+
+    def near(self, point: Float[ndarray, "3"]) -> Sighting:
+        """The likeliest hand whose middle is about here."""
+        odds = self.odds_near(point)
+        side = int(odds.max((1, 2)).argmax())
+        return self._best(side, odds[side])
 
     def likeliest(self, count: int) -> Iterator[Sighting]:
         """So many for each side."""

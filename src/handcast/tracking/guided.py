@@ -83,13 +83,13 @@ class GuidedDetector:
     def _look(self, picture: Picture, K: Intrinsics, crop: Crop, sightings: Sightings) -> Detection | None:
         if not crop.is_possible:
             return None
-        seen = max(sightings.near(crop.R_camera_crop[:, 2]), key=lambda seen: seen.log_odds)
+        seen = sightings.near(crop.R_camera_crop[:, 2])
         if seen.log_odds > 0:
             usual = _FIRST_RADIUS / np.linalg.norm(seen.middle)
             crop = crop._replace(reach=float(np.clip(crop.reach, usual / _LEEWAY, usual * _LEEWAY)))
         if not (hand := self._landmarks.measure(picture, K, crop, _NOTHING)):
             return None
-        left, right = (seen.log_odds for seen in sightings.near(MIDDLE @ hand.joints))
+        left, right = sightings.odds_near(MIDDLE @ hand.joints).max((1, 2)).tolist()
         side = right - left + 0.5 * logit(np.clip(hand.right, 0.05, 0.95))
         (joints,), (span,) = in_metres(self._depths, np.array([side > 0]), hand.joints[None])
         # Neither network is to be trusted alone: one misses hands that hold things, and each sees some that are not.

@@ -126,7 +126,7 @@ def framing(joints: Float[ndarray, "21 3"]) -> Crop:
 def _exposed(crop: Picture) -> Float[ndarray, "1 size size 3"]:
     """From 0 to 1, and brightened if its middle is dark: the networks miss hands in shadow."""
     quarter = len(crop) // 4
-    middle = crop[quarter:-quarter:4, quarter:-quarter:4].max(-1)
+    middle = np.maximum.reduce(cv2.split(crop[quarter:-quarter:4, quarter:-quarter:4]))
     gain = np.clip(200 / (middle.max() + 1.0), 1, 10)
     level = gain * middle[middle > 0].mean() / 255 if middle.any() else 1
     gamma = max(np.log(_WELL_LIT) / np.log(min(level, _WELL_LIT)), 0.4)
