@@ -65,6 +65,11 @@ def test_the_hand_goes_to_what_is_named(model, words, box):
     assert misses.min((1, 2)).max() < 0.026
 
 
+def test_a_cap_that_is_not_found_is_at_the_top_of_its_thing(model):
+    cap, box = (model.predict(PHOTO, text=text).target for text in ("unscrew the cap of the box", "take the box"))
+    assert cap.box.tolist() == box.box.tolist() and 0.25 < (cap.point - box.point) @ box.up / box.size[1] < 0.5
+
+
 def test_a_thing_that_is_not_there_is_reported_and_not_guessed(model, capsys):
     future = model.predict(PHOTO, text="pick up the ghost")
     assert future.target is None and 'found no "ghost"' in future.remarks[0] and "ghost" in capsys.readouterr().err
@@ -97,7 +102,8 @@ def test_the_hand_that_takes_a_thing_carries_it_to_its_destination(model, given)
 
 def test_beside_is_next_to_a_thing_and_not_on_it(model):
     on, beside = (model.predict(PHOTO, text=f"put the cup {where} the box") for where in ("on", "next to"))
-    box = model.predict(PHOTO, text="take the box").target
+    # Two things are placed together, in either order.
+    box = model.predict(PHOTO, text="put the box on the cup").target
     assert (on.destination.point - box.point) @ box.up > 0.01
     assert np.linalg.norm(beside.destination.point - box.point) > box.size[0] / 2
     assert abs((beside.destination.point - box.point) @ box.up) < 1e-6

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from handcast import Episode
 from handcast.geometry import intrinsics_from_fov, invert, look_at, project, rigid, transform_points, unit
 from handcast.grounding.depth import Scene
+from handcast.grounding.sizes import usual_size
 
 SIZE, UP = (360, 480), np.array([0, 0, 1.0])
 K = intrinsics_from_fov(85, SIZE)
@@ -86,3 +87,36 @@ def test_a_travelling_camera_gives_the_depth_of_a_thing_on_no_table(depth):
     assert Scene(episode).place(np.array([240, 150])).depth == pytest.approx(depth, rel=0.08)
     unknown = replace(episode, camera_translation_known=False)
     assert abs(Scene(unknown).place(np.array([240, 150])).depth - depth) > 0.15
+
+
+def seen_as(size, point, episode):
+    """The pixel and the box of a thing of this size."""
+    depth = transform_points(invert(episode.T_world_camera[-1]), np.array([point], float))[0, 2]
+    pixel = pixel_of(point, episode)
+    return pixel, np.concatenate([pixel - K[0, 0] * size / depth / 2, pixel + K[0, 0] * size / depth / 2])
+
+
+@pytest.mark.parametrize("height", [0.28, 0.7])
+def test_without_hands_a_name_gives_the_scale_and_one_thing_tells_of_another(height):
+    episode = at_a_table(height, up=UP, valid=np.zeros((1, 2), bool))
+    mug, other = np.array([0, height * 1.1, 0.05]), np.array([0.15, height, 0.04])
+    scene, (pixel, box) = Scene(episode, np.zeros((*SIZE, 3), np.uint8)), seen_as(0.11, mug, episode)
+    named, unnamed = (np.linalg.norm(scene.place(pixel, box, name).point - mug) for name in ("red mug", "gizmo"))
+    assert named < 0.75 * unnamed
+    told, alone = (s.place(*seen_as(0.08, other, episode)).point for s in (scene.knowing(box, "mug"), scene))
+    assert np.linalg.norm(told - other) < 0.9 * np.linalg.norm(alone - other)
+
+
+def test_a_size_goes_by_the_last_words_of_a_name():
+    assert usual_size("red coffee mug") == usual_size("mug of tea") == usual_size("mug")
+    assert usual_size("frying pan")[0] > usual_size("pan")[0] > usual_size("mug")[0]
+    assert usual_size("toy hammer") is usual_size("knife block") is usual_size("") is None
+
+
+def test_a_hand_in_the_lap_says_nothing_of_the_table():
+    episode = at_a_table(0.35, up=UP, valid=np.array([[True, False]]))
+    lap = replace(episode, joints=episode.joints + np.array([0, -0.35, -0.2]) * episode.valid[..., None, None])
+    with_it, without = (
+        Scene(e).place(np.array([240, 200])).depth for e in (lap, replace(lap, valid=lap.valid & False))
+    )
+    assert with_it == pytest.approx(without, rel=0.03)

@@ -1,5 +1,6 @@
 """What a sentence means in a scene: the thing to take and its destination, in 3D."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ _INSET, _GAP = 0.15, 0.02
 _GRIP = 0.04
 # Metres across, from which a thing no longer stands in for a part of it.
 _FURNITURE = 0.5
+# Parts that are at the top of their thing, and how far from its middle, as a share of its box's height.
+_ON_TOP, _TOP = r"\b(?:lid|cap|top)$", 0.35
 
 
 class Grounding(NamedTuple):
@@ -56,7 +59,12 @@ def ground(scene: Scene, instruction: Instruction, detector: ThingDetector) -> G
         target = replace(target, held_by=_holder(scene, target, bool(instruction.holding)))
     destination = find(goal, target) if target or not thing else None
     if target and destination:
+        if not target.held_by:
+            target, destination = _beside(scene, target, destination), _beside(scene, destination, target)
         destination = _arrival(scene, target, destination, instruction.beside)
+    stands_in = target and thing and thing.anchor and target.phrase == thing.anchor.words
+    if target and thing and stands_in and re.search(_ON_TOP, thing.words):
+        target = _top_of(target)
     return Grounding(target, destination, instruction.hand, tuple(missing))
 
 
@@ -85,8 +93,19 @@ def _find(scene: Scene, name: Name | None, detector: ThingDetector, apart_from: 
 
 def _placed(scene: Scene, words: str, candidate: Candidate) -> Target:
     box = np.asarray(candidate.box, float)
-    point, depth, up = scene.place((box[:2] + box[2:]) / 2, box)
+    point, depth, up = scene.place((box[:2] + box[2:]) / 2, box, words)
     return Target(point, words, box, candidate.score, depth * (box[2:] - box[:2]) / np.diag(scene.K)[:2], up)
+
+
+def _beside(scene: Scene, target: Target, other: Target) -> Target:
+    """Placed again, as standing on the same surface as another thing."""
+    assert target.box is not None and target.score is not None and other.box is not None
+    return _placed(scene.knowing(other.box, other.phrase), target.phrase, Candidate(target.box, target.score))
+
+
+def _top_of(whole: Target) -> Target:
+    assert whole.size is not None and whole.up is not None
+    return replace(whole, point=whole.point + _TOP * whole.size[1] * whole.up)
 
 
 def _awkwardness(scene: Scene, target: Target) -> float:
