@@ -14,9 +14,11 @@ import numpy as np
 import torch
 
 import handcast
+from handcast.data.target import Target
 from handcast.evaluation.metrics import average_distance
 from handcast.evaluation.protocols import PROTOCOLS
 from handcast.evaluation.video_metrics import psnr
+from handcast.grounding.targets import Grounding
 from handcast.models.actor import curves
 from handcast.models.actor import network as actor
 from handcast.models.inputs.geometry import SIZE
@@ -66,8 +68,8 @@ def without_input(network, name):
 
 
 ACTOR = {
-    "the observed motion": lambda network: silent(network["actor"].blur),
-    "the alternatives": lambda network: silent(network["actor"].others),
+    "the drift": lambda network: silent(network["actor"].drift.coefficients),
+    "the actor's own guess": lambda network: patch("handcast.models.decoders.actor.OWN_SHARE", 0.0),
 }
 ACTING = {
     "nothing": lambda network: nullcontext(),
@@ -81,24 +83,41 @@ ACTING = {
 }
 
 
+def as_grounded(episode):
+    """What a faultless detector would make of its sentence. A tool in the hand goes to its point."""
+    destination = None if episode.destination is None else Target(episode.destination)
+    if episode.labels["start"] != "holding":
+        return Grounding(Target(episode.point), destination)
+    at_work = Target(episode.point) if episode.labels["action"] in ("wipe", "cut") else None
+    return Grounding(Target(episode.point, held_by=episode.labels["hand"]), destination or at_work)
+
+
+def grip(motion):
+    """The usual distance from thumb to index tip, of hands that touch something."""
+    joints = motion.joints[(motion.contacts > 0.5).any(-1)]
+    return np.median(np.linalg.norm(joints[:, 4] - joints[:, 8], axis=-1)) if len(joints) else np.nan
+
+
 def acting(model, data):
-    """Whole simulated actions, from their first hands and their true geometry: success, and average distance."""
+    """Whole simulated actions, from their first hands and their true geometry.
+
+    Gives the share that succeed, the average distance, that of actions which start in the hand, and the grip's error.
+    """
     from actions import first_frame
 
     episodes = list(data)
     pasts, judges = [replace(first_frame(e), video=None) for e in episodes], list(map(Judge, episodes))
-    given = {name: [getattr(e, name) for e in episodes] for name in ("point", "destination")}
-    given["size"] = [SIZE.read(e, 0) for e in episodes]
+    observations = [model.observe(p, p.text, size=SIZE.read(e, 0)) for p, e in zip(pasts, episodes, strict=True)]
+    groundings, held = list(map(as_grounded, episodes)), [e.labels["start"] == "holding" for e in episodes]
     for name, knocked_out in (ACTING | {"refinement": ACTING["nothing"]}).items():
         with knocked_out(model.network):
-            futures = model.predict(pasts, horizon=180, refine=False if name == "refinement" else None, **given)
+            refine = False if name == "refinement" else None
+            futures = model.forecast(observations, pasts, horizon=180, refine=refine, groundings=groundings)
         passed = np.mean([judge.passes(future[0]) for judge, future in zip(judges, futures, strict=True)])
-        pairs = zip(futures, (e[1:] for e in episodes), strict=True)
-        yield (
-            name,
-            passed,
-            1000 * np.mean([average_distance(f.joints[0, : len(e)], e.joints, e.valid) for f, e in pairs]),
-        )
+        pairs = [(future[0], episode[1:]) for future, episode in zip(futures, episodes, strict=True)]
+        errors = 1000 * np.array([average_distance(f.joints[: len(e)], e.joints, e.valid) for f, e in pairs])
+        grips = 1000 * np.array([abs(grip(future) - grip(true)) for future, true in pairs])
+        yield name, passed, errors.mean(), errors[held].mean(), np.nanmean(grips[np.logical_not(held)])
 
 
 def motion(model, data, protocol="history"):
@@ -139,8 +158,9 @@ if __name__ == "__main__":
         # The int8 graph would not see the knock-outs.
         model = handcast.load(name, "cpu", dtype=torch.float32)
         if arguments.actions:
-            for part, passed, error in acting(model, arguments.data):
-                print(f"{name} without {part}: {passed:.1%} succeed, {error:.1f} mm", flush=True)
+            for part, passed, error, held, width in acting(model, arguments.data):
+                figures = f"{error:.1f} mm, {held:.1f} from a thing in the hand, grip {width:.1f} mm off"
+                print(f"{name} without {part}: {passed:.1%} succeed, {figures}", flush=True)
         elif isinstance(model, MotionModel):
             for part, row in motion(model, arguments.data, arguments.protocol).items():
                 figures = f"{row.average_mm:.1f} mm, best of 5 {row.best_average_mm:.1f}, jerk {row.jerk_mm:.2f}"

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, strategies
 
-from handcast.grounding.sentence import Name, read_instruction
+from handcast.grounding.sentence import Name, read_instruction, without_names
 
 
 @pytest.mark.parametrize(
@@ -112,3 +112,26 @@ def test_any_text_is_read_and_no_name_is_blank(text):
 def test_only_the_start_of_a_long_text_is_read():
     assert read_instruction("take the cup. " + "wait. " * 200 + "put it in the box").destination is None
     assert len(read_instruction("take the lid" + " of the lid" * 100_000).thing.words) < 1000
+
+
+@pytest.mark.parametrize(
+    ("text", "verb"),
+    [
+        ("Pick up the red mug.", "pick up the thing."),
+        ("pick up the lid", "pick up the thing"),
+        ("put the cup next to the cupboard", "put the thing next to the thing"),
+        ("cut the bread with the bread knife", "cut the thing with the thing"),
+        ("open the top drawer", "open the drawer"),
+        ("push the red button", "push the button"),
+        ("take the lid off the jam jar", "take the lid off the thing"),
+        ("put it down", "put it down"),
+    ],
+)
+def test_names_that_do_not_bear_on_the_motion_are_dropped(text, verb):
+    assert without_names(text) == verb
+
+
+def test_changing_hands_takes_both():
+    for text in ("pass the can to your other hand", "take the can and switch hands"):
+        assert read_instruction(text).hand == "both"
+    assert read_instruction("hold the can with the other hand").hand is None

@@ -140,3 +140,33 @@ def test_fine_tuning_rehearses_actions_and_fits_any_recipe(actor_run, tiny_run, 
         assert tuned.decoder == name
         assert not np.array_equal(tuned.predict(PAST).joints, handcast.load(start).predict(PAST).joints)
     assert sources == [["measured", "simulated"], ["measured"]]
+
+
+def test_an_aimed_action_does_not_depend_on_what_its_thing_is_called(actor):
+    def joints(text, **aim):
+        return actor.predict(PAST, text=text, **aim).joints
+
+    aim = {"point": WHOLE.point}
+    assert_array_equal(joints("pick up the red mug", **aim), joints("pick up the knife", **aim))
+    assert not np.array_equal(joints("pick up the mug", **aim), joints("push the mug", **aim))
+    assert not np.array_equal(joints("open the jar", **aim), joints("open the drawer", **aim))
+    assert not np.array_equal(joints("pick up the red mug"), joints("pick up the knife"))
+
+
+def test_the_drift_shapes_only_forecasts_from_history_that_have_no_aim(actor):
+    def forecasts():
+        requests = (PAST, None), (PAST, WHOLE.point), (PAST[-1:], None)
+        return [actor.predict(past, point=point, samples=3).joints for past, point in requests]
+
+    before = forecasts()
+    with actor.network["actor"].drift.coefficients.register_forward_hook(lambda module, inputs, output: 0 * output):
+        assert [np.array_equal(*pair) for pair in zip(before, forecasts(), strict=True)] == [False, True, True]
+
+
+def test_only_a_hand_that_is_yet_to_help_is_hidden():
+    example = Example.of(WHOLE, 12, 30, tiny_actor().model)
+    joints = example.future.joints.copy()
+    joints[:, 0] = example.observation.past.joints[-1, 0]
+    idle, working = (example._replace(future=example.future._replace(joints=joints + step)) for step in (0, 0.1))
+    assert augmentation.without_helper(idle).observation.past.valid.all()
+    assert augmentation.without_helper(working).observation.past.valid.any(0).tolist() == [False, True]

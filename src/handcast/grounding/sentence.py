@@ -48,6 +48,9 @@ _HAND = re.compile(
     rf"\b(?:(with|using|in|by) )?(?:(?:{_DETERMINER}) )?(?:(left|right)[ -]hand\b(?! side| \w+$)|"
     r"(?:both|two) (?:\w+ )?hands)"
 )
+_CHANGING_HANDS = re.compile(
+    rf"\b(?:(?:to|into) (?:(?:{_DETERMINER}) )?other hand|one hand to|(?:switch|swap|chang)\w* hands)\b"
+)
 _IN_HAND = re.compile(rf"\bin (?:(?:{_DETERMINER}) )?(?:\w+ )?hand\b|\b(?:that )?(?:i am|i'm|you are|you're) holding")
 
 # The starts of verbs, so that "takes" and "taking" count.
@@ -58,6 +61,8 @@ _MOVING = (
     f"{_PLACING}|{_POURING}|mov|bring|carr|add|insert|slid|push|pull|drag|stack|hang|return|throw|toss|transfer|shift"
 )
 _WORKING = "cut|slic|chop|carv|wip|clean|scrub|rub|wash|polish|stir"
+# Verbs whose motion depends on their thing, and things that decide the motion of any verb.
+_VAGUE, _TELLING = "open|clos|shut", "(?:lid|cap|top|cover|drawer|door|button|switch|key|doorbell)s?"
 
 
 @dataclass(frozen=True)
@@ -102,12 +107,33 @@ def read_instruction(text: str) -> Instruction:
     text = re.sub(rf"\b({_ADJECTIVE})(?:,| and)\s+(?=(?:{_ADJECTIVE})\b)", r"\1 ", text)
     clauses = [" ".join(re.findall(r"\w[\w'-]*", part)) for part in re.split(r"[.,;:!?]|\b(?:and|then|while)\b", text)]
     sides = {match[2] or "both" for clause in clauses for match in _HAND.finditer(clause)}
+    sides |= {"both"} if _CHANGING_HANDS.search(text) else set()
     first, *later = [read for read in map(_read_clause, clauses) if read.names_anything] or [Instruction()]
     if first.thing and not first.destination and later and later[0].thing in (None, first.thing):
         first = replace(first, destination=later[0].destination, beside=later[0].beside)
     elif first.holding is False and later and _is_work(later[0], clauses):
         first = replace(first, thing=later[0].thing, tool=first.thing)
     return replace(first, hand=None if not sides else sides.pop() if len(sides) == 1 else "both")
+
+
+@lru_cache(50_000)
+def without_names(text: str) -> str:
+    """What a sentence says to do, with "thing" for each name that does not bear on that.
+
+    So "pick up the red mug" and "pick up the knife" are one sentence, but "open the jar" and "open the drawer" are not.
+    """
+    read, text = read_instruction(text), text.lower()
+    names = [name for name in (read.thing, read.tool, read.destination) if name]
+    kept = read.thing if read.thing and _bears_on_motion(read.thing, text, read.holding is False) else None
+    for name in sorted(names + [name.anchor for name in names if name.anchor], key=lambda name: -len(name.words)):
+        pattern = rf"(?<![\w'-]){re.escape(name.words)}(?![\w'-])"
+        text = re.sub(pattern, name.words.split()[-1] if name is kept else "thing", text)
+    return text
+
+
+def _bears_on_motion(name: Name, text: str, is_taken: bool) -> bool:
+    is_telling = re.search(rf"\b{_TELLING}$", name.words) and (name.anchor or not is_taken)
+    return bool(is_telling or re.search(rf"\b(?:{_VAGUE})\w* (?:up )?(?:{_DETERMINER}) ", text))
 
 
 def _is_work(read: Instruction, clauses: list[str]) -> bool:

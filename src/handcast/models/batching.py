@@ -16,6 +16,8 @@ from handcast.geometry import transform_points
 T = TypeVar("T")
 # NumPy's in a row, and torch's in a batch.
 Array = Any
+# By name. Training adds them up.
+Losses = dict[str, Tensor]
 
 
 class Track(NamedTuple):

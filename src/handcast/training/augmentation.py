@@ -1,7 +1,7 @@
 """Changes to an example that leave it a plausible recording. Joints, cameras and points stay in step."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy import ndarray
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
@@ -64,14 +64,21 @@ def restarted(example: Example, other: Track, rng: Generator) -> Example:
     own, theirs = (t.joints[-1] - t.joints[-1, :, :1] for t in (past, other))
     # Halfway between two hands that face opposite ways lies no hand.
     alike = (own * theirs).sum((1, 2)) > 0.3 * (own * own).sum((1, 2))
-    idle = np.abs(future.joints - past.joints[-1]).max((0, 2, 3)) < 0.02
-    changed = alike & past.valid[-1] & other.valid[-1] & (idle | (schedule.leads > 0))
+    changed = alike & past.valid[-1] & other.valid[-1] & (_idle(example) | (schedule.leads > 0))
     change = (theirs - own + rng.normal(0, 0.03, (2, 1, 3))) * changed[:, None, None]
     progress = (np.arange(1, len(future.valid) + 1)[:, None] / (schedule.hold - 3) * schedule.leads).clip(0, 1)
     remaining = 1 - progress**2 * (3 - 2 * progress)
     past = past._replace(joints=(past.joints + change).astype(np.float32))
     future = future._replace(joints=(future.joints + remaining[..., None, None] * change).astype(np.float32))
     return example.mapped(past, future, _SAME)
+
+
+def without_helper(example: Example) -> Example:
+    """A hand that is yet to help the leading one has not been seen."""
+    assert example.schedule is not None
+    schedule, past = Schedule.of(example.schedule), example.observation.past
+    hidden = (schedule.leads == 0) & (schedule.hold > 0) & ~_idle(example)
+    return example._replace(observation=example.observation._replace(past=past._replace(valid=past.valid & ~hidden)))
 
 
 def reshaped(example: Example, rng: Generator) -> Example:
@@ -130,6 +137,11 @@ def with_partner(example: Example, other: Example) -> Example:
     (past, future), (other_past, other_future) = _tracks(example), _tracks(other)
     example = example.mapped(merged(past, other_past), merged(future, other_future), _SAME)
     return example._replace(has_contacts=False, contacts=None)
+
+
+def _idle(example: Example) -> Bool[ndarray, "2"]:
+    past, future = _tracks(example)
+    return np.abs(future.joints - past.joints[-1]).max((0, 2, 3)) < 0.02
 
 
 def _tracks(example: Example) -> tuple[Track, Track]:

@@ -12,8 +12,10 @@ from numpy.random import Generator
 
 from handcast.data import Episode
 from handcast.errors import HandcastError
+from handcast.grounding.sentence import without_names
 from handcast.models.batching import Track, collate
-from handcast.models.inputs import INPUTS
+from handcast.models.decoders import find_decoder
+from handcast.models.inputs import AIMS, INPUTS
 from handcast.models.inputs.observation import Example, Observation
 from handcast.models.inputs.progress import Schedule, touches
 from handcast.models.motion_base.config import DataSpec, MotionConfig
@@ -33,7 +35,10 @@ _FROM_THE_START, _SHORTEST_REACH = 0.25, 12
 # A whole action loses its point only this share as often as other data does.
 _AIMLESS = 0.2
 # An aimed action does not read its picture, so only this share of the pictured ones keep their aims.
-_AIMS, _AIMED_PICTURES = ("point", "destination", "size"), 0.08
+_GEOMETRY, _AIMED_PICTURES = ("point", "destination", "size"), 0.08
+# The shares of aimed actions that keep the names in their sentence, as an exported graph's do; and of those with two
+# hands at work, that do not show the second, as a photo may not.
+_NAMED, _SECOND_UNSEEN = 0.2, 0.25
 
 
 class Examples:
@@ -46,7 +51,8 @@ class Examples:
         # For each episode, the frames that the VLM has seen.
         self._guided: dict[tuple[int, int], range] = {}
         self._dropout = {"point": sampling.no_point, "object_points": 1.0, "up": 0.15, "size": 0.4}
-        self._inputs = [name for name, kind in INPUTS.items() if config.decoder == "actor" or not kind.for_actor]
+        self._acts = find_decoder(config.decoder).acts
+        self._inputs = [name for name, kind in INPUTS.items() if self._acts or not kind.for_actor]
 
     def with_objects(self) -> "Examples | None":
         """Examples that give the object's surface points, from the episodes that have them, if any do."""
@@ -95,6 +101,8 @@ class Examples:
             if (vector := features.text(episode, text)) is not None:
                 found["text"] = vector
                 self._notes(*(f"the text encoder {caveat}" for caveat in features.unread(text)))
+                if self._acts and episode.point is not None:
+                    features.text(episode, without_names(text))
         if features.has_picture(episode):
             found["image"] = features.picture(episode, 0)["image"]
             features.picture_without_hands(episode, 0)
@@ -103,7 +111,7 @@ class Examples:
 
     def _progress(self, episode: Episode, now: int, example: Example) -> dict[str, ndarray]:
         """What a rollout would hand on, for an episode that shows an action to its end."""
-        if example.schedule is None or episode.end_frame is None:
+        if not self._acts or example.schedule is None or episode.end_frame is None:
             return {}
         return {"schedule": example.schedule} | (
             {} if episode.contacts is None else {"touching": touches(episode.contacts[now])}
@@ -121,7 +129,8 @@ class Examples:
             [0, 1, int(rng.integers(1, len(past.valid) + 1)), len(past.valid)],
             p=[sampling.no_history, sampling.one_frame, 0.05, 0.95 - (sampling.no_history + sampling.one_frame)],
         )
-        aimed = example.observation.inputs.keys() & {"point", "destination"} and example.schedule is not None
+        is_action = self._acts and example.schedule is not None
+        aimed = is_action and example.observation.inputs.keys() & {"point", "destination"}
         if "schedule" in example.observation.inputs:  # A rollout has the whole history.
             kept = len(past.valid)
         if self.augment and sampling.restart and aimed and "image" not in example.observation.inputs:
@@ -150,6 +159,8 @@ class Examples:
         assert example.schedule is not None
         if Schedule.of(example.schedule).hold[0] > _SHORTEST_REACH and rng.random() < self.sampling.restart:
             example = augmentation.restarted(example, self._window(rng, pictured=False).observation.past, rng)
+        if "schedule" not in example.observation.inputs and rng.random() < _SECOND_UNSEEN:
+            example = augmentation.without_helper(example)
         return augmentation.reshaped(example, rng)
 
     def _window(self, rng: Generator, pictured: bool, slowed: float = 1.0) -> Example:
@@ -166,7 +177,7 @@ class Examples:
             if not shown and first < last and rng.random() < 0.7:
                 now = int(rng.integers(first, last))
             # A whole action is most often asked for from its start.
-            whole = episode.end_frame is not None and config.decoder == "actor"
+            whole = episode.end_frame is not None and self._acts
             now = int(rng.integers(len(episode) - 1)) if whole and not shown else now
             now = 0 if (shown or whole) and rng.random() < (sampling.first_frame if shown else _FROM_THE_START) else now
             if not is_trusted(episode, now + 1, round(config.horizon * episode.fps / config.fps), rng):
@@ -188,7 +199,8 @@ class Examples:
             example, inputs = self._under_way(example, inputs, episode, now, rng)
         if "size" in inputs and self.augment:
             inputs["size"] = inputs["size"] * np.exp(rng.normal(0, 0.2, 2), dtype=np.float32)
-        if (vector := self.features.text(episode, text)) is not None:
+        unnamed = self._acts and episode.point is not None and inputs.keys() & AIMS and rng.random() >= _NAMED
+        if (vector := self.features.text(episode, without_names(text) if unnamed else text)) is not None:
             inputs["text"] = vector
         # The VLM's states describe one picture, so they go only with a window that starts there and is not altered.
         vlm = self.features.vlm(episode, now) if shown and now in self._guided.get(key, ()) else None
@@ -200,7 +212,7 @@ class Examples:
     ) -> tuple[Example, dict[str, ndarray]]:
         """A window of a whole action, as one of a rollout's chunks would meet it."""
         if "image" in inputs and rng.random() >= _AIMED_PICTURES:
-            return example, {name: array for name, array in inputs.items() if name not in _AIMS}
+            return example, {name: array for name, array in inputs.items() if name not in _GEOMETRY}
         if not (progress := self._progress(episode, now, example)) or rng.random() < self.sampling.no_progress:
             return example, inputs
         if now < self.config.history or "image" in inputs or rng.random() < 0.2:

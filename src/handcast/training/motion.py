@@ -14,8 +14,7 @@ from torch import Generator, Tensor, nn
 from handcast.data import Episode
 from handcast.errors import HandcastError
 from handcast.media.video import ArrayVideo
-from handcast.models.batching import to_device
-from handcast.models.coherenthand.losses import Losses
+from handcast.models.batching import Losses, to_device
 from handcast.models.coherenthand.quantiser import perplexity
 from handcast.models.encoders import STORED
 from handcast.models.inputs.observation import Example

@@ -34,7 +34,7 @@ _SMALL = MotionConfig(
 )
 # Small data sets need more dropout, and more weight decay.
 _PAPER_SMALL = replace(_SMALL, context_layers=1, dropout=0.25)
-_ACTOR = replace(_SMALL, vlm=None, width=320, feedforward=640, flow_blocks=2, boldness=0.8).with_actor()
+_ACTOR = replace(_SMALL, vlm=None, width=320, feedforward=640, flow_blocks=2, boldness=0.85).with_actor()
 _ACTING = Augmentation(
     no_history=0.08,
     no_image=0.6,

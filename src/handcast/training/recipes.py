@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, with_config
 
 from handcast.errors import HandcastError
+from handcast.models.decoders import find_decoder
 from handcast.models.decoders.flow import Flow
 from handcast.models.handworld.config import HandWorldConfig
 from handcast.models.motion.network import components_of
@@ -143,7 +144,7 @@ class Recipe(Schedule):
 
     def as_published(self) -> Self:
         """CoherentHand alone, at this recipe's sizes: no planner, actor, pointer, refinement or reader of objects."""
-        paper = self.with_stages(tuple(Flow.components)) if self.model.decoder == "actor" else self
+        paper = self.with_stages(tuple(Flow.components)) if find_decoder(self.model.decoder).acts else self
         stages = tuple(stage for stage in paper.stages if stage.name != "objects")
         return replace(self, model=self.model.as_published(), stages=stages)
 

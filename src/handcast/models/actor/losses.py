@@ -6,23 +6,23 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from handcast.hands.skeleton import FINGERTIPS, KEY_JOINTS
+from handcast.models.actor.drift import along, has_history
 from handcast.models.actor.network import ActorNetwork, Guess, Motion, is_aimed, varied
 from handcast.models.actor.scheduling import scheduled
-from handcast.models.actor.situation import situation_of
-from handcast.models.batching import masked_mean
+from handcast.models.actor.situation import Situation, situation_of
+from handcast.models.batching import Losses, masked_mean
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.observation import Example
 from handcast.models.inputs.progress import Schedule
 from handcast.models.motion_base.hand_choice import choice_of
+from handcast.models.motion_base.plans import plan_losses
 
-Losses = dict[str, Tensor]
-
-# Alternatives that are not the nearest still get this much of the loss, so that none strays for good.
-_RELAXATION = 0.02
 # Every third frame is enough for the losses that have much to compute in each.
 _SOME = slice(2, None, 3)
 # How much more a missed contact counts than a false one.
 _MISSED = 2.0
+# How much an aimed window counts for the drift, which never forecasts one.
+_AIMED = 0.3
 
 
 def actor_losses(actor: ActorNetwork, batch: Example, _: None, encoding: Encoding, generator: Generator) -> Losses:
@@ -52,6 +52,7 @@ def actor_losses(actor: ActorNetwork, batch: Example, _: None, encoding: Encodin
         "camera": _camera_loss(actor, motion, batch),
     }
     losses |= _schedule_losses(guess, true, active) | _alternative_losses(actor, motion, errors, valid)
+    losses["drift"] = _drift_loss(actor, batch, situation, future, aimed[:, 0])
     return losses | _contact_losses(actor, motion, batch)
 
 
@@ -69,16 +70,29 @@ def _schedule_losses(guess: Guess, true: Schedule, active: Bool[Tensor, "batch 2
 
 
 def _alternative_losses(actor: ActorNetwork, motion: Motion, errors: Tensor, valid: Tensor) -> Losses:
-    """The nearest takes all. The best guess competes too, so the alternatives are not spent on what it covers."""
     joints, errors = (x.detach()[:, :, None, _SOME] for x in (motion.joints[..., KEY_JOINTS, :], errors))
-    changes, valid = actor.alternatives(motion)[..., _SOME, :], valid[:, :, None, _SOME]
-    errors = _length(torch.cat([errors, errors + varied(joints, changes) - joints], 2)).mean(-1)
-    errors = (errors * valid).sum((1, 3)) / valid.sum((1, 3)).clamp_min(1)
-    logits = actor.plan_logits(motion.state.mean(1)).float()
-    return {
-        "nearest plan": 10 * (errors.amin(-1) + _RELAXATION * errors[:, 1:].mean(-1)).mean(),
-        "plan choice": 0.02 * F.cross_entropy(logits, errors[:, 1:].argmin(-1)),
-    }
+    changes = actor.alternatives(motion)[..., _SOME, :]
+    errors = _by_plan(torch.cat([errors, errors + varied(joints, changes) - joints], 2), valid)
+    nearest, choice = plan_losses(errors, actor.plan_logits(motion.state.mean(1)).float())
+    return {"nearest plan": 10 * nearest.mean(), "plan choice": 0.02 * choice.mean()}
+
+
+def _drift_loss(actor: ActorNetwork, batch: Example, situation: Situation, future: Tensor, aimed: Tensor) -> Tensor:
+    """It learns apart from the rest, so that their errors differ."""
+    moves, logits = actor.drift(batch.observation.past, situation)
+    with torch.autocast(future.device.type, enabled=False):
+        paths = along(moves[..., KEY_JOINTS, :], future.shape[2])[:, :, :, _SOME]
+    best = paths[:, :, :1] + (situation.start[:, :, None] - future[:, :, _SOME])[:, :, None, :, KEY_JOINTS]
+    valid = batch.future.valid.mT & situation.seen[..., None]
+    errors = _by_plan(torch.cat([best, best.detach() + paths[:, :, 1:]], 2), valid)
+    nearest, choice = plan_losses(errors, logits)
+    weights = has_history(batch.observation.past) * torch.where(aimed, _AIMED, 1)
+    return masked_mean(10 * (errors[:, 0] + nearest) + 0.02 * choice, weights)
+
+
+def _by_plan(errors: Float[Tensor, "batch 2 plans some n 3"], valid: Tensor) -> Float[Tensor, "batch plans"]:
+    valid = valid[:, :, None, _SOME]
+    return (_length(errors).mean(-1) * valid).sum((1, 3)) / valid.sum((1, 3)).clamp_min(1)
 
 
 def _camera_loss(actor: ActorNetwork, motion: Motion, batch: Example) -> Tensor:
@@ -90,13 +104,18 @@ def _contact_losses(actor: ActorNetwork, motion: Motion, batch: Example) -> Loss
     if actor.vertices is None or batch.contacts is None:
         return {}
     true, known = batch.contacts.transpose(1, 2), batch.future.valid.mT & batch.has_contacts[:, None, None]
-    touching, missed = (true if true.dtype == torch.bool else true > 0.5).any(-1), motion.centre.new_tensor(_MISSED)
+    true, missed = true if true.dtype == torch.bool else true > 0.5, motion.centre.new_tensor(_MISSED)
+    touching = true.view(torch.uint8).amax(-1) > 0  # Several times as fast as `any`.
     any_vertex = F.binary_cross_entropy_with_logits(
         motion.contacts[..., 0], touching.float(), reduction="none", pos_weight=missed
     )
     some = (touching & known)[..., _SOME]
-    logits = actor.contact_logits(motion.contacts[:, :, _SOME][some])
-    each = F.binary_cross_entropy_with_logits(
-        logits, true[:, :, _SOME][some].float(), reduction="sum", pos_weight=missed
-    )
-    return {"touching": 0.3 * masked_mean(any_vertex, known), "contacts": 2 * each / max(logits.numel(), 1)}
+    logits, marks = actor.contact_logits(motion.contacts[:, :, _SOME][some]), true[:, :, _SOME][some].float()
+    each = F.binary_cross_entropy_with_logits(logits, marks, reduction="sum", pos_weight=missed)
+    chances = logits.sigmoid()
+    return {
+        "touching": 0.3 * masked_mean(any_vertex, known),
+        "contacts": 2 * each / max(logits.numel(), 1),
+        # One less a soft F1.
+        "contact overlap": 0.5 * (chances + marks - 2 * chances * marks).sum() / ((chances + marks).sum() + 1),
+    }

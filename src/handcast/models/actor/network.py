@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from handcast.hands.registry import VERTEX_COUNTS
 from handcast.hands.skeleton import JOINTS
 from handcast.models.actor.curves import BROAD, CURVES, DYING, SHORTEST_VERB, curves
+from handcast.models.actor.drift import Drift
 from handcast.models.actor.situation import LAGS, PULLS, Situation, feature_count
 from handcast.models.batching import Track
 from handcast.models.inputs.base import Encoding
@@ -20,7 +21,7 @@ from handcast.models.motion_base.hand_choice import HAND_CHOICES, HandChooser
 from handcast.models.motion_base.layers import mlp
 
 # The numbers that describe a change of the hand's shape, its contacts, the other hand and the sentence's verb.
-_SHAPE, _CONTACT, _OTHER, _VERB = 32, 8, 64, 64
+_SHAPE, _CONTACT, _OTHER, _VERB = 32, 12, 64, 64
 # Each curve moves the fingertips' centroid, freely and along the pulls; maps the joints around it linearly; and adds
 # to those, and to the contacts.
 _CHANNELS = [3, PULLS, 9, _SHAPE, 1 + _CONTACT]
@@ -94,13 +95,15 @@ class ActorNetwork(HandChooser):
         self.embed_schedule = mlp(8, _OTHER, width)
         self.after = nn.Sequential(*(Block(config) for _ in range(config.flow_blocks)), nn.LayerNorm(width))
         self.coefficients = nn.Linear(width + _VERB, CURVES * sum(_CHANNELS))
-        self.verb = nn.Sequential(nn.Linear(width, _VERB), nn.LayerNorm(_VERB))
+        self.roles = nn.Linear(2, width, bias=False)
+        self.verb = nn.Sequential(nn.LayerNorm(width), mlp(width, width // 2, _VERB), nn.LayerNorm(_VERB))
         self.shapes = nn.Linear(_SHAPE, 3 * JOINTS, bias=False)
         self.first_contacts = nn.Linear(width, 1 + _CONTACT)
         self.vertices = mlp(_CONTACT, _OTHER, VERTEX_COUNTS[config.contact_mesh]) if config.data.contacts else None
         self.others = nn.Linear(width, config.plans * (BROAD.stop - BROAD.start) * 12)
         self.plan_logits = nn.Linear(width, config.plans)
         self.head = nn.Linear(width, len(LAGS) * (DYING.stop - DYING.start))
+        self.drift = Drift(config)
         for parameter in (*self.coefficients.parameters(), *self.head.parameters()):
             nn.init.zeros_(parameter)
         nn.init.normal_(self.others.weight, std=0.2 * width**-0.5)
@@ -119,8 +122,10 @@ class ActorNetwork(HandChooser):
         _, has_end, leads, from_above, hold, end = schedule
         times = hold / 30, end / 60, (hold / 6).tanh(), (end / 10).tanh(), (hold / (end - hold).clamp_min(1)).tanh()
         state = self.after(context + self.embed_schedule(2 * torch.stack([has_end, leads, from_above, *times], -1)))
-        # A verb's form hardly depends on how things stand, and is learned much sooner by this short path.
-        verb = self.verb(encoding.tokens["text"]) * (leads * schedule.has_hold)[..., None]
+        # A verb's form hardly depends on how things stand, and is learned much sooner by this short path. It does
+        # depend on which hand leads, and on the side, since a mirror reverses a turn.
+        roles = torch.stack([2 * leads - 1, leads.new_tensor([-1, 1]).expand_as(leads)], -1)
+        verb = self.verb(encoding.tokens["text"] + 0.3 * self.roles(roles)) * schedule.has_hold[..., None]
         coefficients, first = (
             self.coefficients(torch.cat([state, 2 * verb], -1)).float(),
             self.first_contacts(state).float(),
@@ -131,7 +136,7 @@ class ActorNetwork(HandChooser):
                 _CHANNELS, -1
             )
             centre = situation.centre[:, :, None] + 0.03 * free + 0.2 * pulled @ situation.pulls
-            joints = _mapped(situation.joints, 0.1 * linear) + 0.02 * self.shapes(shape).unflatten(-1, (JOINTS, 3))
+            joints = situation.mapped(0.1 * linear) + 0.02 * self.shapes(shape).unflatten(-1, (JOINTS, 3))
         return Motion(centre, situation.joints[:, :, None] + joints, first[:, :, None] + 2 * contacts, basis, state)
 
     def alternatives(self, motion: Motion) -> Float[Tensor, "batch 2 plans T 12"]:
@@ -160,9 +165,3 @@ def is_aimed(given: dict[str, Tensor]) -> Bool[Tensor, "batch 1"]:
     """Whether the hands are sent somewhere, hold something or have a schedule, so that there is an action to finish."""
     marks = given["point"][:, 3:], given["destination"][:, 3:], given["touching"][..., 0], given["schedule"][..., 0]
     return torch.cat(marks, -1).amax(-1, keepdim=True) > 0
-
-
-def _mapped(joints: Float[Tensor, "batch 2 21 3"], maps: Float[Tensor, "batch 2 T 9"]) -> Tensor:
-    # As one product for all frames: tiny ones are slow.
-    columns = maps.unflatten(-1, (3, 3)).transpose(2, 3).flatten(3)
-    return (joints @ columns).unflatten(-1, (-1, 3)).transpose(2, 3)

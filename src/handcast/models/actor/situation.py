@@ -17,7 +17,7 @@ from handcast.models.inputs.base import Encoding
 # Where up is not known, the camera is taken to look 35° down.
 _USUAL_UP = 0.0, -0.82, -0.57
 # Metres: where a hand that was not seen starts out from.
-_USUAL_PLACE = 0.15, 0.35, -0.3
+USUAL_PLACE = 0.15, 0.35, -0.3
 # Frames over which a velocity is taken.
 LAGS = 2, 6
 PULLS = 2 + len(LAGS)
@@ -30,11 +30,23 @@ class Situation(NamedTuple):
     # The fingertips' centroid as last seen, and the joints around it.
     centre: Float[Tensor, "batch 2 3"]
     joints: Float[Tensor, "batch 2 21 3"]
+    # Where each joint was in each observed frame, from where it was last seen.
+    offsets: Float[Tensor, "batch 2 history 21 3"]
     # The ways to the point and to the destination, and where the hand's velocities would take it.
     pulls: Float[Tensor, "batch 2 pulls 3"]
     # The network's input: how the hand and the head have moved, and how things stand.
     motion: Float[Tensor, "batch 2 motion"]
     features: Float[Tensor, "batch 2 features"]
+
+    @property
+    def start(self) -> Float[Tensor, "batch 2 21 3"]:
+        return self.centre[:, :, None] + self.joints
+
+    def mapped(self, maps: Float[Tensor, "batch 2 n 9"]) -> Float[Tensor, "batch 2 n 21 3"]:
+        """The joints under each of some linear maps."""
+        # As one product for all: tiny ones are slow.
+        columns = maps.unflatten(-1, (3, 3)).transpose(2, 3).flatten(3)
+        return (self.joints @ columns).unflatten(-1, (-1, 3)).transpose(2, 3)
 
 
 def feature_count(history: int) -> int:
@@ -48,9 +60,10 @@ def situation_of(past: Track, encoding: Encoding) -> Situation:
     latest = (valid * torch.arange(1, frames + 1, device=valid.device)).argmax(-1)
     last = track.gather(2, latest[..., None, None, None].expand(-1, -1, 1, JOINTS, 3))[:, :, 0] * seen[..., None, None]
     centre = last[:, :, FINGERTIPS].mean(2)
-    joints, centre = last - centre[:, :, None], centre.where(seen[..., None], centre.new_tensor(_USUAL_PLACE))
+    joints, centre = last - centre[:, :, None], centre.where(seen[..., None], centre.new_tensor(USUAL_PLACE))
 
-    offsets = (track - last[:, :, None])[..., KEY_JOINTS, :] * valid[..., None, None]
+    all_offsets = (track - last[:, :, None]) * valid[..., None, None]
+    offsets = all_offsets[..., KEY_JOINTS, :]
     steps = offsets.diff(dim=2, prepend=offsets[:, :, :1]) * (valid * valid.roll(1, 2))[..., None, None]
     velocities = [-10 / lag * offsets[:, :, max(-frames, -1 - lag)].mean(2) for lag in LAGS]
 
@@ -76,9 +89,9 @@ def situation_of(past: Track, encoding: Encoding) -> Situation:
     features = [
         valid,
         20 * joints.flatten(2),
-        torch.asinh(6 * (centre - centre.new_tensor(_USUAL_PLACE))),
+        torch.asinh(6 * (centre - centre.new_tensor(USUAL_PLACE))),
         *(_way(way) for way in (to_point, to_destination, onward, to_other)),
-        4 * (level(point[:, :3]) - centre.new_tensor(_USUAL_PLACE)) * has_point.abs(),
+        4 * (level(point[:, :3]) - centre.new_tensor(USUAL_PLACE)) * has_point.abs(),
         both(torch.cat([2 * (size.clamp_min(0.005) / 0.08).log() * has_size, has_size.float()], -1)),
         2 * torch.cat([has_point, has_destination, given["touching"], seen[..., None].float()], -1),
         both(given["up"].abs().amax(-1, keepdim=True).sign()),
@@ -88,7 +101,7 @@ def situation_of(past: Track, encoding: Encoding) -> Situation:
         torch.asinh(20 * to_destination).norm(dim=-1, keepdim=True),
     ]
     pulls = torch.stack([to_point, to_destination, *velocities], 2)
-    return Situation(axes, seen, centre, joints, pulls, torch.cat(motion, -1), torch.cat(features, -1))
+    return Situation(axes, seen, centre, joints, all_offsets, pulls, torch.cat(motion, -1), torch.cat(features, -1))
 
 
 def _way(vector: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 4"]:

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from handcast.hands.model import HandPose
 from handcast.models import flow
-from handcast.models.batching import masked_mean, rows_of
+from handcast.models.batching import Losses, masked_mean, rows_of
 from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.dit import FlowDiT
 from handcast.models.coherenthand.indexer import NO_KEY, Indexer
@@ -16,8 +16,6 @@ from handcast.models.motion_base.hand_choice import choice_of
 from handcast.models.motion_base.layers import Decoded, Heads
 from handcast.models.motion_base.trajectory import CAMERA, Target, unpack
 from handcast.models.randomness import some_rows
-
-Losses = dict[str, Tensor]
 
 COMMITMENT, CONTACT, CONTACT_POSITIVE, SHAPE = 0.02, 0.1, 5.0, 0.1
 # The share of examples in which the indexer is given the true key; and in which the flow decoder gets the true codes.

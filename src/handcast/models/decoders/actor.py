@@ -4,29 +4,33 @@ from dataclasses import replace
 from typing import ClassVar
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn import functional as F
 
 from handcast.hands.skeleton import KEY_JOINTS
+from handcast.models.actor.drift import along, has_history
 from handcast.models.actor.losses import actor_losses
 from handcast.models.actor.network import ActorNetwork, Motion, is_aimed, varied
 from handcast.models.actor.scheduling import scheduled
-from handcast.models.actor.situation import situation_of
+from handcast.models.actor.situation import Situation, situation_of
 from handcast.models.batching import Track
 from handcast.models.decoders.base import Component, Decoder, Forecast
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.progress import Schedule
 from handcast.models.motion_base.hand_choice import sides_of
 from handcast.models.motion_base.noise import Noise
+from handcast.models.motion_base.plans import chosen_plans
 from handcast.models.motion_base.trajectory import Poses, channels, pack
+
+# Of a best guess from history. The two networks err differently, so their mean beats either.
+OWN_SHARE = 0.5
 
 
 class Actor(Decoder):
     components: ClassVar = {"actor": Component(ActorNetwork, actor_losses, (), "actor", takes_poses=False)}
     readers = ("actor",)
     default_steps = None
-    light = True
+    light = acts = True
     actor: ActorNetwork
 
     def __call__(
@@ -41,9 +45,7 @@ class Actor(Decoder):
             actor.guessed(context), active, is_aimed(encoding.tokens), known, noise.flow[:, 0, :3], ends
         )
         motion = actor(context, encoding, situation, schedule)
-        joints = motion.centre[..., None, :] + varied(motion.joints, self._changes(motion, noise))
-        start, hedges = situation.centre[:, :, None] + situation.joints, situation.seen & (schedule.has_hold == 0)
-        joints = joints + (1 - self.config.boldness) * hedges[..., None, None, None] * (start[:, :, None] - joints)
+        joints = self._joints(past, situation, motion, situation.seen & (schedule.has_hold == 0), noise)
         joints = (joints.flatten(2, 3) @ situation.axes.mT).view_as(joints).transpose(1, 2)
         camera = (
             past.camera[:, -1:, :3, :3].expand(-1, self.config.horizon, -1, -1),
@@ -55,17 +57,27 @@ class Actor(Decoder):
         point = encoding.point * (arrives | (schedule.has_end[:, :1] == 0))
         return Forecast(poses, self._contacts(motion), point, schedule.packed() * schedule.has_end[..., None])
 
-    def _changes(self, motion: Motion, noise: Noise) -> Float[Tensor, "rows 2 T 12"]:
-        """Sample 0 is the best guess, the next take each alternative, likeliest first, and the rest draw one.
+    def _joints(
+        self, past: Track, situation: Situation, motion: Motion, hedges: Bool[Tensor, "rows 2"], noise: Noise
+    ) -> Float[Tensor, "rows 2 T 21 3"]:
+        """A forecast that is not aimed holds back. If it has history, it is in part the drift's."""
+        actor, boldness, start = self.actor, self.config.boldness, situation.start[:, :, None]
+        shares = self._shares(actor.plan_logits(motion.state.mean(1)), noise)
+        changes = (actor.alternatives(motion) * shares[:, None, :, None, None]).sum(2)
+        own = motion.centre[..., None, :] + varied(motion.joints, changes)
+        own = own.where(~hedges[..., None, None, None], start + boldness * (own - start))
 
-        Each has some of the others blended in.
-        """
-        logits, count, sample = self.actor.plan_logits(motion.state.mean(1)), self.config.plans, noise.sample[:, None]
-        ranked = F.pad(logits.topk(count).indices, (1, 0), value=-1).gather(1, sample.clamp_max(count))
-        chosen = ranked.where(sample <= count, (logits + noise.plans).argmax(-1, keepdim=True))
-        blend = noise.flow[:, 1, :count] * torch.where(sample > count, 0.4, 0.05)
-        shares = (chosen == torch.arange(count, device=chosen.device)) + blend
-        return (self.actor.alternatives(motion) * shares[:, None, :, None, None]).sum(2)
+        moves, logits = actor.drift(past, situation)
+        other = (moves[:, :, 1:] * self._shares(logits, noise)[:, None, :, None, None, None]).sum(2)
+        drifted = start + along(boldness * (1 - OWN_SHARE) * moves[:, :, 0] + other, self.config.horizon)
+        drifted = drifted + boldness * OWN_SHARE * (motion.centre[..., None, :] + motion.joints - start)
+        return drifted.where((hedges & has_history(past)[:, None])[..., None, None, None], own)
+
+    def _shares(self, logits: Float[Tensor, "rows plans"], noise: Noise) -> Float[Tensor, "rows plans"]:
+        """How much of each alternative a sample has: all of its own, and a little of the others."""
+        count = self.config.plans
+        blend = noise.flow[:, 1, :count] * torch.where(noise.sample[:, None] > count, 0.4, 0.05)
+        return (chosen_plans(logits, noise)[:, None] == torch.arange(1, count + 1, device=logits.device)) + blend
 
     def _poses(self, joints: Tensor, camera: Tensor, anchor: Poses, active: Tensor) -> Poses:
         """The hands that have their own bones, in the place of these joints. One that takes no part holds still."""

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from handcast.models.batching import Track
+from handcast.models.batching import Losses, Track
 from handcast.models.coherenthand.codebook import Codebook
-from handcast.models.coherenthand.losses import Losses, codebook_losses
+from handcast.models.coherenthand.losses import codebook_losses
 from handcast.models.inputs.base import Encoding
 from handcast.models.motion_base.config import MotionConfig
 from handcast.models.motion_base.noise import Noise
@@ -58,6 +58,8 @@ class Decoder(ABC):
     traceable: ClassVar[bool] = True
     # Whether, however wide, it is too quick to repay the wait for such a graph.
     light: ClassVar[bool] = False
+    # Whether it learns whole actions, from the inputs and the schedules that describe them.
+    acts: ClassVar[bool] = False
 
     def __init__(self, config: MotionConfig, space: TrajectorySpace, modules: Mapping[str, Any]) -> None:
         self.config, self.space = config, space

@@ -14,9 +14,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Generator, Tensor, nn
 
-from handcast.models.batching import Track, masked_mean
+from handcast.models.batching import Losses, Track, masked_mean
 from handcast.models.coherenthand.codebook import Codebook
-from handcast.models.coherenthand.losses import Losses
 from handcast.models.decoders.base import CODEBOOK, Component, Decoder, Forecast
 from handcast.models.inputs.base import Encoding
 from handcast.models.inputs.encoder import InputEncoder

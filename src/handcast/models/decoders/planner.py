@@ -12,11 +12,11 @@ from jaxtyping import Float, Int
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from handcast.models.batching import Track, masked_mean, rows_of
+from handcast.models.batching import Losses, Track, masked_mean, rows_of
 from handcast.models.coherenthand.codebook import Codebook
 from handcast.models.coherenthand.dit import FlowDiT
 from handcast.models.coherenthand.indexer import IndexerBase
-from handcast.models.coherenthand.losses import Losses, code_loss, denoised, shape_and_contact_losses
+from handcast.models.coherenthand.losses import code_loss, denoised, shape_and_contact_losses
 from handcast.models.coherenthand.quantiser import ResidualQuantiser
 from handcast.models.decoders.base import CODEBOOK, Component, Decoder, Forecast
 from handcast.models.inputs.base import Encoding
@@ -25,6 +25,7 @@ from handcast.models.motion_base.config import MotionConfig
 from handcast.models.motion_base.hand_choice import HAND_CHOICES, choice_of, sides_of
 from handcast.models.motion_base.layers import mlp
 from handcast.models.motion_base.noise import Noise
+from handcast.models.motion_base.plans import chosen_plans, plan_losses
 from handcast.models.motion_base.trajectory import CAMERA, HAND, STATE, Poses, Target, palms
 from handcast.models.randomness import gumbel, some_rows
 
@@ -32,8 +33,6 @@ from handcast.models.randomness import gumbel, some_rows
 Plan = Float[Tensor, "batch T 2 3"]
 # A plan is a straight line between this many knots, and is joined over this many frames.
 _KNOTS, _JOINING = 7, 8
-# Plans that are not the nearest still get this much of the loss, so that none strays for good.
-_RELAXATION = 0.02
 _CODED_ROWS = 16
 # The share of the DiT's examples that get the true codes, and not the indexer's.
 _TRUE_CODES = 0.15
@@ -65,11 +64,8 @@ class PlanningIndexer(IndexerBase):
         return self._logits(queries, context)
 
     def choose_plan(self, context: Tensor, hands: Tensor, noise: Noise) -> Plan:
-        """Sample 0 takes the best guess, the next take each alternative, likeliest first, and the rest draw."""
-        (plans, logits), count = self.plans(context, hands), self.config.plans
-        in_order = F.pad(logits.topk(count).indices + 1, (1, 0))
-        ranked = in_order.gather(1, noise.sample.clamp_max(count)[:, None])[:, 0]
-        return _picked(plans, ranked.where(noise.sample <= count, (logits + noise.plans).argmax(-1) + 1))
+        plans, logits = self.plans(context, hands)
+        return _picked(plans, chosen_plans(logits, noise))
 
     def latents(
         self, context: Tensor, hands: Tensor, noise: Noise, quantiser: ResidualQuantiser, plan: Plan | None = None
@@ -103,6 +99,7 @@ def planning_losses(
     context, hands = indexer.context(batch.observation.past, target.anchor, encoding), choice_of(target.poses.valid)
     plans, logits = indexer.plans(context, hands)
     errors = _errors(plans, batch, target)
+    nearest, choice = plan_losses(errors, logits)
     # The codes are most of the work and the plans most of the error, so a few rows serve for the codes.
     few = slice(max(_CODED_ROWS, len(hands) // 4))
     codes = codebook.encode(rows_of(batch, few), rows_of(target, few), generator).codes
@@ -111,9 +108,8 @@ def planning_losses(
         "codes": 0.1 * code_loss(predicted, codes, batch.future.valid[few]),
         "hands": indexer.hand_loss(context, hands),
         "best guess": 10 * errors[:, 0].mean(),
-        # The best guess competes too, so the alternatives are not spent on what it covers.
-        "nearest plan": 10 * (errors.amin(-1) + _RELAXATION * errors[:, 1:].mean(-1)).mean(),
-        "plan choice": 0.05 * F.cross_entropy(logits, errors[:, 1:].argmin(-1)),
+        "nearest plan": 10 * nearest.mean(),
+        "plan choice": 0.05 * choice.mean(),
     }
 
 

@@ -24,3 +24,5 @@ INPUTS: dict[str, Input] = {
     "touching": TOUCHING,
     "schedule": SCHEDULE,
 }
+# With any of these, there is an action to finish.
+AIMS = "point", "destination", "touching", "schedule"

@@ -69,7 +69,7 @@ class Example(NamedTuple):
             contacts is not None,
             contacts,
             None if point is None else homogeneous(point),
-            schedule=true_schedule(episode, now, fps) if config.decoder == "actor" else None,
+            schedule=true_schedule(episode, now, fps),
         )
 
     def mapped(self, past: Track, future: Track, matrix: Float[Array, "4 4"]) -> "Example":

@@ -23,10 +23,11 @@ from handcast.grounding.sentence import read_instruction
 from handcast.grounding.targets import Grounding, ground
 from handcast.media.images import Picture
 from handcast.models.batching import to_device
-from handcast.models.inputs import INPUTS
+from handcast.models.decoders import find_decoder
+from handcast.models.inputs import AIMS, INPUTS
 from handcast.models.inputs.observation import Observation
 from handcast.models.inputs.point import check_point
-from handcast.models.motion.aiming import aim, finished
+from handcast.models.motion.aiming import Aim, aim, finished
 from handcast.models.motion.network import MotionNetwork
 from handcast.models.motion.observer import Observer
 from handcast.models.motion.rollout import roll_out
@@ -209,7 +210,7 @@ class MotionModel:
         for start in range(0, len(aims), size):
             part = aims[start : start + size]
             choices = [UNDECIDED if aimed.hand is None else HAND_CHOICES.index(aimed.hand) for aimed in part]
-            rows = [aimed.observation for aimed in part]
+            rows = [self._row(aimed, last) for aimed, last in zip(part, lasts[start:], strict=False)]
             arrays, all_ends = roll_out(sample, config, rows, choices, horizon, samples, seed, until_done)
             for row, (aimed, ends) in enumerate(zip(part, all_ends.reshape(-1, samples), strict=True)):
                 frames = horizon if not until_done else ends.max() if ends.min() > 0 else config.horizon
@@ -236,6 +237,10 @@ class MotionModel:
         """What of a sentence does not reach the model."""
         return self._named(self.observer.unread(text))
 
+    def _row(self, aimed: Aim, last: Episode) -> Observation:
+        is_action = self.takes("schedule") and aimed.observation.inputs.keys() & AIMS
+        return self.observer.aimed(aimed.observation, last.text) if is_action else aimed.observation
+
     def _require(self, *names: str) -> None:
         for name in (name for name in names if not self.takes(name)):
             phrase = "a goal image" if name == "goal" else INPUTS[name].phrase
@@ -255,7 +260,7 @@ class MotionModel:
     def _decoder(self, asked: str | None) -> str:
         """The paper's flow decoder and the planner's fill the same stage, so a model has one or the other."""
         own = self.config.decoder
-        in_its_place = own == "planner" or (own == "actor" and "flow" not in self.network)
+        in_its_place = own == "planner" or (find_decoder(own).acts and "flow" not in self.network)
         if asked in ("flow", "planner") and asked != own and in_its_place:
             self.notes(f"{self.name} has the {own} in place of the paper's flow decoder, so that is used")
             return own

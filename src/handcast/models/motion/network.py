@@ -11,8 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Generator, Tensor, nn
 
 from handcast.errors import HandcastError
+from handcast.models.batching import Losses
 from handcast.models.checkpoint import Checkpoint
-from handcast.models.coherenthand.losses import Losses
 from handcast.models.decoders import components_for
 from handcast.models.decoders.base import Component
 from handcast.models.inputs.objects import ObjectReader

@@ -12,6 +12,7 @@ from numpy import ndarray
 from handcast.data import Episode
 from handcast.data.viewpoint import require_viewpoint
 from handcast.errors import HandcastError
+from handcast.grounding.sentence import without_names
 from handcast.media.images import Picture, as_picture
 from handcast.models.batching import Track
 from handcast.models.encoders import STORED, ImageEncoder, TextEncoder
@@ -47,6 +48,12 @@ class Observer:
         require_viewpoint(past, slice(-self.config.history, None))
         read = self._stored if self.config.image_encoder == STORED else self._encoded
         return Observation(with_lost_hands(self._history(past), past), inputs | read(past, text, goal))
+
+    def aimed(self, observation: Observation, text: str) -> Observation:
+        """An action's geometry says what it is done to, so the sentence's names could only sway its verb."""
+        if self.config.text_encoder == STORED or "text" not in observation.inputs or not text.strip():
+            return observation
+        return observation._replace(inputs=observation.inputs | {"text": self._encode_text(without_names(text))})
 
     def features(self, picture: Picture) -> Float[ndarray, "tokens width"]:
         features = self._image_encoder([picture])[0]
