@@ -139,7 +139,7 @@ def world(model, data):
     windows, network = list(PROTOCOLS["film"].windows(data)), model.weights.network(filming=True)
 
     def score():
-        videos = ((model.film(w.past, w.whole).video.pixels, model.processor.framed(w.whole.video)) for w in windows)
+        videos = ((model.film(w.past, w.whole).video.pixels, model.processor.shown(w.whole.video)) for w in windows)
         return np.mean([psnr(made[1:], true[1:]) for made, true in videos])
 
     scores = {"nothing": score()}

@@ -80,15 +80,21 @@ def motion(arguments, folder):
 def world(arguments, folder):
     episode, model, plain = arguments.data[0], handcast.load("world-small", "cpu"), handcast.load("world-small", "cpu")
     network = plain.weights.network(filming=True)
-    network.register_forward_pre_hook(lambda _, inputs: (network.conditions(inputs[0].clips), *inputs[1:]))
+    fields = network.fields
 
-    def as_released(guidance):
-        return lambda: plain.film(episode[:1], episode[:49], steps=50, guidance=guidance)
+    def as_released(passes):
+        """The same layers, with the condition network and the video DiT run as often as the released sampler would."""
+
+        def film():
+            network.fields = lambda clips: [fields(clips) for _ in range(passes)][-1]
+            return plain.film(episode[:1], episode[:49])
+
+        return film
 
     plain.film(episode[:1], episode[:49])
-    compare("video from a motion", lambda: model.film(episode[:1], episode[:49]), as_released(5), 1, False)
+    compare("video from a motion", lambda: model.film(episode[:1], episode[:49]), as_released(100), 1, False)
     # The released joint sampler also runs the action DiT, so this baseline is a little too quick.
-    compare("actions alone", lambda: model.predict(episode[:13]), as_released(1), 1, False)
+    compare("actions alone", lambda: model.predict(episode[:13]), as_released(50), 1, False)
 
 
 def random_clips(config, mask, words, device):

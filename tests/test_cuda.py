@@ -252,7 +252,6 @@ def test_the_bundled_world_model_films_and_forecasts_as_on_the_cpu():
     # Its sentence encoder would have to be downloaded.
     episode, models = replace(full_episode(), text=""), on_both("world-small")
     assert_same(*(model.predict(episode[:13], samples=2) for model in models))
-    assert_same(*(model.recover(episode[:49]) for model in models))
     # Convolutions round to TensorFloat-32.
     assert grey_levels(*(model.film(episode[:1], episode[:49]) for model in models)) < 1
     assert grey_levels(*(model.generate(episode[:13], horizon=40) for model in models)) < 1

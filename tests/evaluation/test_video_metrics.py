@@ -9,9 +9,6 @@ from scipy.ndimage import gaussian_filter
 import handcast
 from handcast import HandcastError
 from handcast.evaluation import video_metrics as metrics
-from handcast.evaluation.boxes import found_boxes, known_boxes
-from handcast.geometry import resize_intrinsics
-from handcast.models.batching import Track
 
 PICTURES = np.random.default_rng(0).integers(20, 200, (3, 24, 32, 3), np.uint8)
 
@@ -45,14 +42,10 @@ def test_a_missed_hand_counts_as_zero_and_an_absent_one_not_at_all():
     assert metrics.hand_iou(found, true) == pytest.approx(0.25)
 
 
-def test_the_small_finder_finds_simulated_hands_and_none_on_an_empty_table():
-    scores = []
-    for episode in handcast.simulate(4, seed=3):
-        K = resize_intrinsics(episode.intrinsics, episode.size, (64, 112))
-        found = found_boxes(np.stack(list(episode.video.frames((64, 112)))), K, "small")
-        scores.append(metrics.hand_iou(found, known_boxes(Track.of(episode), K, (64, 112))))
-    assert np.mean(scores) > 0.65
-    assert np.isnan(found_boxes(episode.image_without_hands[None], K, "small")).all()
+def test_sharpness_is_a_share_of_the_true_pictures():
+    true = np.random.default_rng(0).integers(0, 255, (40, 40, 3), np.uint8)
+    assert metrics.sharpness(true, true) == 1 and metrics.sharpness(true // 2, true) == pytest.approx(0.5, abs=0.01)
+    assert np.isnan(metrics.sharpness(true, 0 * true))
 
 
 def test_lpips_and_fvd_come_from_the_users_networks(tiny_world, dataset, tmp_path):

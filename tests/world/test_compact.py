@@ -1,4 +1,4 @@
-"""The compact setting, through training, the API and the command line."""
+"""The small world models, through training, the API and the command line."""
 
 import json
 from dataclasses import replace
@@ -16,6 +16,7 @@ import handcast
 from handcast import Episode, HandcastError
 from handcast.hands.skeleton import bone_lengths
 from handcast.media.video import VideoFile
+from handcast.models.compact.config import CompactConfig
 from handcast.models.compact.processor import CompactProcessor
 from handcast.models.handworld.config import HandWorldConfig
 from handcast.models.handworld.network import HandWorldNetwork
@@ -30,6 +31,8 @@ from handcast.training.world import WorldTask
 from handcast.training.world_examples import WorldExamples
 
 TINY = RECIPES["world-tiny"]
+# That of released checkpoints.
+COMPACT = replace(TINY, model=CompactConfig(**vars(TINY.model) | {"architecture": "compact"}, painter_width=8))
 EPISODE = full_episode(3, 100)
 
 
@@ -38,8 +41,8 @@ def world(tiny_world):
     return handcast.load(tiny_world, "cpu")
 
 
-def prepared(episodes):
-    task, parts = WorldTask(TINY, "cpu"), [hold_out(episodes, 0)[0]]
+def prepared(episodes, recipe=COMPACT):
+    task, parts = WorldTask(recipe, "cpu"), [hold_out(episodes, 0)[0]]
     task.prepare(parts, parts)
     task.network = task.blank()
     task.network.load_state_dict(task.initial_weights(), assign=True)
@@ -58,7 +61,11 @@ def test_pixels_round_trip_and_the_codec_is_causal():
     assert torch.equal(CompactProcessor(TINY.model).encode(pictures[:5]), latents[:, :2])
 
 
-def test_each_stage_moves_its_own_weights_and_no_others(dataset, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("recipe", "video", "joint"),
+    [(COMPACT, {"video", "painter"}, {"painter", "history"}), (TINY, {"video"}, {"video", "action", "history"})],
+)
+def test_each_stage_moves_its_own_weights_and_no_others(dataset, tmp_path, monkeypatch, recipe, video, joint):
     changes, train = {}, Loop._train
 
     def watched(loop, model, optimiser, stage, *rest):
@@ -68,11 +75,11 @@ def test_each_stage_moves_its_own_weights_and_no_others(dataset, tmp_path, monke
         changes[stage.name] = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
 
     monkeypatch.setattr(Loop, "_train", watched)
-    handcast.train(TINY, dataset, tmp_path / "run", steps=6)
+    handcast.train(recipe, dataset, tmp_path / "run", steps=6)
     assert changes == {
-        "video": {"video", "condition", "painter"},
+        "video": {"condition", *video},
         "action": {"action", "condition", "history"},
-        "joint": {"condition", "painter", "history"},
+        "joint": {"condition", *joint},
     }
 
 
@@ -183,7 +190,7 @@ def test_hints_are_computed_once_and_actions_need_no_video_dit(world, monkeypatc
 def test_a_joint_forecast_films_the_motion_that_it_gives(world):
     made, alone = world.generate(EPISODE[:20], horizon=80), world.predict(EPISODE[:20], horizon=80, samples=3)
     assert (len(made.video), made.observed_frames) == (93, 13)
-    assert_array_equal(made.video.pixels[:13], list(EPISODE.video[7:20].frames((32, 48))))
+    assert_array_equal(made.video.pixels[:13], list(EPISODE.video[7:20]))
     assert_allclose(made.motion.joints[0], alone.joints[0], atol=1e-5)
     assert not np.allclose(alone.joints[1], alone.joints[2], atol=1e-6)
     assert_allclose(bone_lengths(alone.joints[1, -1]), bone_lengths(EPISODE.joints[0]), atol=1e-4)
@@ -274,7 +281,7 @@ def test_a_photo_keeps_its_shape(cli, tiny_world, dataset, tmp_path, monkeypatch
         )[0]
         == 0
     )
-    assert VideoFile.open(tmp_path / "o" / "video.mp4").size == (64, 48)
+    assert VideoFile.open(tmp_path / "o" / "video.mp4").size == (400, 300)
 
 
 @pytest.mark.parametrize(

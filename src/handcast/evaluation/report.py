@@ -45,8 +45,10 @@ _VIDEO: Figures = {
     ("psnr", BLURRED): ("  less the blurred still's", 2),
     ("psnr", FIRST): ("  less the first model's", 2),
     "ssim": ("SSIM", 3),
+    "sharpness": ("last frame's sharpness", 2),
     "hand_similarity": ("hand-region similarity", 3),
     "hand_iou": ("hand IoU", 3),
+    "hands_found": ("hands found, of the true video's", 2),
     "own_iou": ("IoU with its own motion", 3),
     "frechet": ("Fréchet distance", 1),
     "lpips": ("LPIPS", 3),
@@ -105,6 +107,9 @@ class VideoRow:
     frechet: float | None = None
     lpips: float | None = None
     fvd: float | None = None
+    # As shares of the true video's.
+    sharpness: float | None = None
+    hands_found: float | None = None
     intervals: Intervals = field(default_factory=dict)
     differences: Differences = field(default_factory=dict)
 
@@ -115,10 +120,9 @@ class VideoReport:
     frame_encoder: str
     hand_encoder: str
     frame_stride: int
-    finder: str
     # The spread of the still baseline's blur, in pixels.
     blur: float
-    # What the finder scores on the true video at this size.
+    # What MediaPipe's networks score on the true video at this size.
     true_hand_iou: float | None
     rows: list[VideoRow]
 
@@ -126,7 +130,7 @@ class VideoReport:
         return (
             f"Future frames at {self.size[0]}×{self.size[1]}. Features of every {self.frame_stride} frames: "
             f"{self.frame_encoder} for the Fréchet distance, {self.hand_encoder} for the hand regions. "
-            f"The best blur is {self.blur:g} px. Hands are found by the {self.finder} finder, whose IoU on the "
+            f"The best blur is {self.blur:g} px. Hands are found by MediaPipe's networks, whose IoU on the "
             f"true video is {cell(self.true_hand_iou, 3)}."
         )
 

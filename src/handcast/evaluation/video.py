@@ -11,13 +11,15 @@ from numpy import ndarray
 
 from handcast.errors import HandcastError
 from handcast.evaluation import video_metrics as metrics
-from handcast.evaluation.boxes import Finder, found_boxes, known_boxes
+from handcast.evaluation.boxes import found_boxes, known_boxes
 from handcast.evaluation.intervals import intervals, mean_score, paired
 from handcast.evaluation.protocols import Window
 from handcast.evaluation.report import BLURRED, FIRST, VideoReport, VideoRow
 from handcast.evaluation.video_metrics import Network, Pictures
 from handcast.files import PathLike
-from handcast.geometry.cameras import Intrinsics
+from handcast.geometry import resize_intrinsics
+from handcast.geometry.cameras import Intrinsics, Size
+from handcast.media.images import fit_within, resize
 from handcast.models.batching import Track
 from handcast.models.encoders import ImageEncoder
 from handcast.models.world_base.processor import Processor
@@ -38,8 +40,6 @@ class VideoOptions:
     hand_encoder: str = "facebook/dinov2-small"
     # The networks see every this many frames.
     frame_stride: int = 8
-    # What finds the hands. By default the small finder, for video up to 128 pixels high.
-    finder: Finder | None = None
     # ONNX files, or functions of arrays.
     lpips: Network | PathLike | None = None
     fvd: Network | PathLike | None = None
@@ -50,6 +50,8 @@ class _Tally:
         self.scores: dict[str, list[float]] = defaultdict(list)
         self.frames: list[ndarray] = []
         self.clips: list[ndarray] = []
+        # Those that were found, in all frames.
+        self.hands = 0
 
 
 @dataclass(frozen=True)
@@ -69,19 +71,19 @@ class VideoScorer:
             raise HandcastError(f"the frame stride is {options.frame_stride}; give 1 or more")
         config, self._processor = processor.config, processor
         self.config, self.options = config, options
-        self.finder: Finder = options.finder or ("small" if config.size[0] <= 128 else "tracker")
+        # The first window's. Others may have another shape.
+        self.size, self.blur = self._best_blur(windows)
         # DINOv2 takes any size, and gains nothing from a small picture being enlarged.
-        self._frames = ImageEncoder(options.frame_encoder, min(224, 28 * -(-max(config.size) // 28)), device)
+        self._frames = ImageEncoder(options.frame_encoder, min(224, 28 * -(-max(self.size) // 28)), device)
         same = options.hand_encoder == options.frame_encoder
         self._hands = self._frames if same else ImageEncoder(options.hand_encoder, 224, device)
         self._lpips, self._fvd = (n and metrics.supplied_network(n) for n in (options.lpips, options.fvd))
         self._true, self._tallies = _Tally(), defaultdict[tuple[str, int | None], _Tally](_Tally)
         self._episodes: list[int] = []
-        self.blur = self._best_blur(windows)
 
     def add(self, window: Window, runs: Iterable[tuple["WorldModel", int | None]], joint: bool, seed: int) -> None:
         self._episodes.append(window.episode)
-        truth, size = self._truth(window), self.config.size
+        truth = self._truth(window)
         # A model that is listed twice is scored once.
         for model, steps in {(m.name, s or m.config.steps): (m, s) for m, s in runs}.values():
             if joint:
@@ -93,7 +95,7 @@ class VideoScorer:
             tally = self._tallies[model.name, steps or model.config.steps]
             found = self._score(tally, made.video.pixels[made.observed_frames :], truth)
             if joint:
-                own = known_boxes(Track.of(made.motion[0]), truth.intrinsics, size)
+                own = known_boxes(Track.of(made.motion[0]), truth.intrinsics, truth.pictures.shape[1:3])
                 tally.scores["own_iou"].append(metrics.hand_iou(found, own))
         for name, blur in {"still, sharp": 0.0, BLURRED: self.blur}.items():
             self._score(self._tallies[name, None], self._still(window, blur), truth)
@@ -110,6 +112,7 @@ class VideoScorer:
                 **{metric: mean_score(scores) for metric, scores in tally.scores.items()},
                 frechet=distance(tally.frames, self._true.frames),
                 fvd=distance(tally.clips, self._true.clips),
+                hands_found=tally.hands / self._true.hands if self._true.hands else None,
                 intervals=intervals(tally.scores, self._episodes),
                 differences={
                     rival: paired(tally.scores, other.scores, self._episodes)
@@ -121,28 +124,30 @@ class VideoScorer:
         ]
         options, true_iou = self.options, mean_score(self._true.scores["hand_iou"])
         encoders = options.frame_encoder, options.hand_encoder
-        return VideoReport(self.config.size, *encoders, options.frame_stride, self.finder, self.blur, true_iou, rows)
+        return VideoReport(self.size, *encoders, options.frame_stride, self.blur * self.size[0], true_iou, rows)
 
-    def _best_blur(self, windows: Iterable[Window]) -> float:
+    def _best_blur(self, windows: Iterable[Window]) -> tuple[Size, float]:
         """The baseline may choose its blur on the very windows that it is scored on, which favours it."""
-        blurs, totals = self.config.size[0] * _BLURS, np.zeros(len(_BLURS))
+        sizes, totals = [], np.zeros(len(_BLURS))
         for window in windows:
             true = self._pictures(window)
-            totals += [metrics.psnr(self._still(window, blur), true) for blur in blurs]
-        return float(blurs[totals.argmax()])
+            sizes.append(true.shape[1:3])
+            totals += [metrics.psnr(self._still(window, blur), true) for blur in _BLURS]
+        return next(iter(sizes), self.config.size), float(_BLURS[totals.argmax()])
 
     def _pictures(self, window: Window) -> Pictures:
         assert window.future.video is not None
-        return self._processor.framed(window.future.video)
+        return self._processor.shown(window.future.video)
 
     def _still(self, window: Window, blur: float) -> Pictures:
-        picture = self._processor.framed(window.last_picture)[0]
-        picture = cv2.GaussianBlur(picture, (0, 0), blur) if blur else picture
+        picture = self._processor.shown(window.last_picture)[0]
+        picture = _blurred(picture, blur * len(picture)) if blur else picture
         return np.broadcast_to(picture, (len(window.future), *picture.shape))
 
     def _truth(self, window: Window) -> _Truth:
-        pictures, K = self._pictures(window), self._processor.intrinsics(window.past)
-        boxes = known_boxes(Track.of(window.future), K, self.config.size)
+        pictures = self._pictures(window)
+        K = resize_intrinsics(self._processor.intrinsics(window.past), self.config.size, pictures.shape[1:3])
+        boxes = known_boxes(Track.of(window.future), K, pictures.shape[1:3])
         sampled = np.arange(len(pictures) - 1, -1, -self.options.frame_stride)
         with_hands = sampled[~np.isnan(boxes[sampled, :, 0]).all(-1)]
         truth = _Truth(pictures, K, boxes, sampled, with_hands, self._hand_features(pictures, boxes, with_hands))
@@ -151,7 +156,8 @@ class VideoScorer:
 
     def _describe(self, tally: _Tally, pictures: Pictures, truth: _Truth) -> ndarray:
         """Record what needs no true pictures, and return the hands' boxes."""
-        found = found_boxes(pictures, truth.intrinsics, self.finder)
+        found = found_boxes(pictures, truth.intrinsics)
+        tally.hands += int(np.isfinite(found[..., 0]).sum())
         tally.scores["hand_iou"].append(metrics.hand_iou(found, truth.boxes))
         still = pictures.strides[0] == 0
         features = self._frames.embed(list(pictures[truth.sampled[: 1 if still else None]]))
@@ -164,6 +170,7 @@ class VideoScorer:
         scores = tally.scores
         scores["psnr"].append(metrics.psnr(pictures, truth.pictures))
         scores["ssim"].append(metrics.ssim(pictures, truth.pictures))
+        scores["sharpness"].append(metrics.sharpness(pictures[-1], truth.pictures[-1]))
         hands = self._hand_features(pictures, truth.boxes, truth.with_hands)
         scores["hand_similarity"].append(float(metrics.cosine(hands, truth.hands).mean()) if len(hands) else np.nan)
         if self._lpips:
@@ -174,6 +181,12 @@ class VideoScorer:
     def _hand_features(self, pictures: Pictures, boxes: ndarray, frames: ndarray) -> ndarray:
         crops = [metrics.hand_region(pictures[frame], boxes[frame]) for frame in frames]
         return self._hands.embed(crops) if crops else np.zeros((0, 0))
+
+
+def _blurred(picture: ndarray, spread: float) -> ndarray:
+    """A wide blur is made in a smaller picture, which gives all but the same and takes a hundredth of the time."""
+    small = resize(picture, fit_within(picture.shape[:2], round(max(picture.shape) * min(1, 4 / spread))))
+    return resize(cv2.GaussianBlur(small, (0, 0), spread * len(small) / len(picture)), picture.shape[:2])
 
 
 def _signed(pictures: Pictures) -> ndarray:

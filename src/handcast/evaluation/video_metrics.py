@@ -18,7 +18,7 @@ Network = Callable[..., ndarray]
 
 def psnr(made: Pictures, true: Pictures) -> float:
     """The mean over frames, in decibels. A frame counts as no better than rounding to 8 bits would leave it."""
-    squares = np.square(made.astype(np.float32) - true).mean((1, 2, 3))
+    squares = np.array([cv2.norm(a, b, cv2.NORM_L2SQR) / a.size for a, b in zip(made, true, strict=True)])
     return float(np.mean(10 * np.log10(255**2 / squares.clip(1 / 12))))
 
 
@@ -34,6 +34,12 @@ def ssim(made: Pictures, true: Pictures) -> float:
         variances, covariance = local(x * x + y * y) - mx * mx - my * my, local(x * y) - mx * my
         scores.append(((2 * mx * my + c1) * (2 * covariance + c2) / (mx * mx + my * my + c1) / (variances + c2)).mean())
     return float(np.mean(scores))
+
+
+def sharpness(made: UInt8[ndarray, "height width 3"], true: UInt8[ndarray, "height width 3"]) -> float:
+    """The spread of the Laplacian in grey, as a share of the true picture's. NaN if that is blank."""
+    own, wanted = (cv2.Laplacian(cv2.cvtColor(x, cv2.COLOR_RGB2GRAY), cv2.CV_32F).std() for x in (made, true))
+    return float(own / wanted) if wanted else np.nan
 
 
 def hand_iou(found: Float[ndarray, "T n 4"], true: Float[ndarray, "T 2 4"]) -> float:

@@ -10,7 +10,7 @@ from handcast.media.video import write_video
 if TYPE_CHECKING:
     from handcast.models.world.model import Generation
 
-# x264's CRF. Its default would smear a picture of a few thousand pixels.
+# x264's CRF. Its default would soften the scene, and smear a picture of a few thousand pixels.
 _QUALITY = 12
 
 

@@ -113,7 +113,7 @@ class Scene:
         for side in self.hands_over(np.tile(pixel, 2) if box is None else box):
             odds = odds + _TOUCHING / (1 - _TOUCHING) * _log_normal(_DEPTHS, self.fingertips[side][:, 2].mean(), 0.1)
         odds = odds * self._surfaces[..., None] * _log_normal(_DEPTHS * np.linalg.norm(ray), *_DISTANCE)
-        if extent is not None:
+        if box is not None and extent is not None:
             odds *= self._size_odds(box, extent, ray, name)
         if self.picture is not None:
             odds *= parallax_odds(self.past, self.picture, self.K, pixel, box, _DEPTHS)

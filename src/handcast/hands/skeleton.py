@@ -4,6 +4,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
+from handcast.geometry import unit
+
 SIDES = ("left", "right")
 JOINTS = 21
 WRIST, MIDDLE_KNUCKLE = 0, 9
@@ -20,6 +22,14 @@ BONE_STARTS = [WRIST if joint in KNUCKLES else joint - 1 for joint in range(1, J
 _THUMB = [[-60, 70], [-70, 70]], [[-40, 80], [-45, 45]], [[-50, 95], [-35, 35]]
 _FINGER = [[-45, 100], [-45, 45]], [[-20, 120], [-25, 25]], [[-30, 95], [-25, 25]]
 LIMITS = np.array(_THUMB + 4 * _FINGER)
+# Where relaxed elbows are, in the frame of a camera on the head.
+_ELBOWS = np.array([[-0.3, 0.34, 0.09], [0.3, 0.34, 0.09]])
+
+
+def guessed_forearms(joints: Float[ndarray, "*batch 21 3"], sides: ndarray | int) -> Float[ndarray, "*batch 3"]:
+    """Between the line to a relaxed elbow and the hand's own axis."""
+    wrists = joints[..., WRIST, :]
+    return unit(unit(_ELBOWS[sides] - wrists) - 0.65 * unit(joints[..., MIDDLE_KNUCKLE, :] - wrists + 1e-9))
 
 
 def bone_lengths(joints: Float[ndarray, "*batch 21 3"]) -> Float[ndarray, "*batch 20"]:

@@ -2,15 +2,16 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 from numpy import ndarray
+from scipy.ndimage import distance_transform_edt
 
 from handcast.geometry import project, unit
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.media.images import Picture, fit_within, resize
 
 # The longest side, in pixels, at which a thing is outlined, and at which its place is filled in.
-_OUTLINED, _FILLED = 160, 64
+_OUTLINED, _FILLED = 160, 128
 # A box is tight, so an outline that spans less than this share of its width or height has lost a part, such as a lid.
 _LEAST_SPAN = 0.75
 
@@ -32,17 +33,40 @@ class Cutout:
         patch = picture[self._window]
         rim = max(2, round(0.04 * max(patch.shape)))
         hole = cv2.dilate(self._mask, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * rim + 1,) * 2))
-        size = fit_within(patch.shape[:2], _FILLED)
-        small_hole = (cv2.resize(hole, size[::-1], interpolation=cv2.INTER_AREA) > 0).astype(np.uint8)
-        filled = resize(cv2.inpaint(resize(patch, size), small_hole, 3, cv2.INPAINT_TELEA), patch.shape[:2])
-        picture[self._window] = blend(patch, filled, cv2.GaussianBlur(hole, (0, 0), rim / 3))
+        picture[self._window] = blend(patch, filled(patch, hole > 0), cv2.GaussianBlur(hole, (0, 0), rim / 3))
         return picture
+
+    def opacity(self) -> Float[ndarray, "height width"]:
+        """In the whole picture."""
+        whole = np.zeros(self._picture.shape[:2], np.float32)
+        whole[self._window] = self._mask
+        return whole
 
     def warped(self, affine: Float[ndarray, "2 3"], size: Size) -> tuple[Picture, Float[ndarray, "height width"]]:
         """Its colours and opacity in a whole picture, given where the first picture's pixels go."""
         affine = np.c_[affine[:, :2], affine @ [*self._corner, 1]]
         colours = cv2.warpAffine(self._picture[self._window], affine, size[::-1], borderMode=cv2.BORDER_REPLICATE)
         return colours, cv2.warpAffine(self._mask, affine, size[::-1])
+
+
+def filled(picture: Picture, hole: Bool[ndarray, "height width"]) -> Picture:
+    """With the colours around a hole carried into it (Telea, 2004), and the grain of what lies beside it."""
+    size = fit_within(picture.shape[:2], _FILLED)
+    small_hole = (cv2.resize(hole.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA) > 0).astype(np.uint8)
+    small = cv2.inpaint(resize(picture, size), small_hole, 3, cv2.INPAINT_TELEA)
+    soft = np.where(small_hole[..., None] > 0, cv2.GaussianBlur(small, (0, 0), 1), small)
+    smooth = resize(soft, picture.shape[:2])
+    # Each pixel takes the grain of its mirror image across the nearest edge, but no outline of a thing that lies there.
+    places = np.nonzero(hole)
+    edges = distance_transform_edt(hole, return_distances=False, return_indices=True)[:, *places]
+    mirrored = tuple(
+        (2 * edge - place).clip(0, side - 1) for edge, place, side in zip(edges, places, hole.shape, strict=True)
+    )
+    grain = (picture[mirrored].astype(np.int16) - smooth[mirrored]) * ~hole[mirrored][:, None]
+    limit = 2 * np.median(np.abs(grain)) + 1 if len(grain) else 0
+    result = picture.copy()
+    result[places] = (smooth[places] + grain.clip(-limit, limit)).clip(0, 255)
+    return result
 
 
 def blend(under: Picture, over: Picture, opacity: Float[ndarray, "height width"]) -> Picture:

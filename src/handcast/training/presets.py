@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from handcast.errors import HandcastError
 from handcast.files import PathLike, require_file
-from handcast.models.compact.config import CompactConfig
+from handcast.models.compact.config import LayeredConfig
 from handcast.models.encoders import PIXELS, WORDS
 from handcast.models.handworld.config import WAN, HandWorldConfig
 from handcast.models.migration import migrated_config
@@ -63,18 +63,17 @@ _TINY = MotionConfig(
     diffusion_layers=2,
     diffusion_steps=10,
 )
-_WORLD_TINY = CompactConfig(
+_WORLD_TINY = LayeredConfig(
     encoders=WORDS,
     size=(32, 48),
     latent_size=(16, 24),
     hint_layers=(0,),
     video=Tower(24, 2, 48),
     action=Tower(24, 2, 48),
-    painter_width=8,
 )
 _STAGES = "codebook", "indexer", "flow"
 _OBJECTS = Stage("objects", 800, 32, 3e-3)
-_COMPACT = WorldAugmentation(no_pictures=0.2, first_frame=0.4, stride=1, video_rows=4)
+_COMPACT = WorldAugmentation(no_pictures=0.2, first_frame=0.4, stride=1, video_stride=24, video_rows=8)
 RECIPES: dict[str, Recipe | WorldRecipe] = {
     "motion-tiny": Recipe(
         _TINY.with_planner(),
@@ -127,12 +126,12 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
         validate_every=25,
     ),
     "world-small": WorldRecipe(
-        CompactConfig(),
+        LayeredConfig(),
         _COMPACT,
         stages=(
-            Stage("video", 900, 4, 3e-3, 0.01),
-            Stage("action", 900, 4, 1e-3, 0.01),
-            Stage("joint", 3000, 32, 2e-3, 0.01),
+            Stage("video", 1000, 8, 2e-3, 0.01),
+            Stage("action", 1200, 32, 2e-3, 0.01),
+            Stage("joint", 1400, 32, 1.5e-3, 0.01),
         ),
         validation_examples=256,
     ),

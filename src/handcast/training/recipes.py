@@ -90,6 +90,8 @@ class WorldAugmentation:
     first_frame: float = 0.0
     # Windows start at the multiples of this. The VAE encodes each one before the first step.
     stride: PositiveInt = 48
+    # Those that are filmed start at the multiples of this, so that their layers come from the cache.
+    video_stride: PositiveInt = 1
     # Only so many examples of a batch take part in tasks that see or make a whole video.
     video_rows: PositiveInt | None = None
 

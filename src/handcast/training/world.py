@@ -41,7 +41,7 @@ class WorldTask(Task):
         self._start = None if init is None else Weights([init], "cpu", offload=False)
         self.config: WorldConfig = self._start.config if self._start else recipe.model
         self._architecture = ARCHITECTURES[self.config.architecture]
-        if self.config.architecture != recipe.model.architecture:
+        if self._architecture.recipe != ARCHITECTURES[recipe.model.architecture].recipe:
             raise HandcastError(f"{init} needs the recipe {self._architecture.recipe}")
 
     def slimmed(self, episode: Episode) -> Episode:
@@ -106,9 +106,7 @@ class WorldTask(Task):
         return self.network.facts()
 
     def _tasks(self, stage: str) -> dict[str, ConditionMask]:
-        film, recover = {"film": self.config.filming}, {"recover": self.config.recovering}
-        joint = film | recover | {"forecast": self.config.forecasting}
-        return {"video": film, "action": recover, "joint": joint}[stage]
+        return self._architecture.network.tasks(self.config, stage)
 
     def _problems(
         self, stage: str, examples: WorldExamples, mask: ConditionMask, seed: Sequence[int], rows: range, masking: float

@@ -13,7 +13,7 @@ from handcast.data.cache import cache_key, cached, video_key
 from handcast.errors import HandcastError
 from handcast.models.batching import Track, stacked
 from handcast.models.world_base.actions import channel_values
-from handcast.models.world_base.clips import Clip, Latents, Problem
+from handcast.models.world_base.clips import Clip, Handled, Latents, Problem
 from handcast.models.world_base.config import ConditionMask, latent_frames
 from handcast.models.world_base.processor import Processor
 from handcast.progress import Notes, with_progress
@@ -93,6 +93,7 @@ class WorldExamples:
             key = self.picker.pick(rng, part)
             episode = self._episode(key)
             start = 0 if rng.random() < sampling.first_frame else int(rng.choice(self._starts(episode)))
+            start -= start % sampling.video_stride if config.has_video_state(mask) else 0
             if not is_trusted(episode, start, config.frames, rng):
                 part = key[0]
                 continue
@@ -119,7 +120,8 @@ class WorldExamples:
             observed,
             processor.layout(track.camera[mask.now], episode.up),
             self._prompt(text),
-            processor.intrinsics(episode),
+            K := processor.intrinsics(episode),
+            Handled.of(episode, window, K, config.size) if mask == config.filming else None,
         )
         turn, shift, wrist, fingers = processor.action_weights
         shifted, turned = episode.camera_known_from(window[mask.now])[window].T & recorded

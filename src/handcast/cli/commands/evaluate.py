@@ -1,6 +1,5 @@
 from json import dumps
 from pathlib import Path
-from typing import Literal
 
 from rich.console import Console
 from tyro.conf import Positional
@@ -25,7 +24,6 @@ def main(
     frame_encoder: str = "facebook/dinov2-small",
     hand_encoder: str = "facebook/dinov2-small",
     frame_stride: int = 8,
-    finder: Literal["tracker", "small"] | None = None,
     lpips: Path | None = None,
     fvd: Path | None = None,
     out: Path | None = None,
@@ -50,7 +48,6 @@ def main(
         frame_encoder: For the Fréchet distance between generated and true frames.
         hand_encoder: For the similarity of the hands' regions. HandWorld's paper uses CLIP.
         frame_stride: The encoders see every this many frames.
-        finder: What finds hands in video. By default the small finder, up to 128 pixels high.
         lpips: An ONNX file of an LPIPS network.
         fvd: An ONNX file of a video network, for FVD.
         out: A folder for report.json, report.md and horizon.png.
@@ -85,7 +82,6 @@ def main(
         frame_encoder=frame_encoder,
         hand_encoder=hand_encoder,
         frame_stride=frame_stride,
-        finder=finder,
         lpips=lpips,
         fvd=fvd,
     )

@@ -50,6 +50,7 @@ def main(
     networks: Networks = None,
     encoders: Encoders = None,
     horizon: Horizon = None,
+    rows: int | None = None,
     steps: int | None = None,
     solver: Literal["euler", "multistep"] | None = None,
     guidance: float | None = None,
@@ -70,14 +71,23 @@ def main(
         motion_model: Proposes the hands where the input has too little history, as a photo has, or where --point,
             --to, --hand or --horizon auto is given.
         horizon: Frames to make after the observed ones. More than one clip's worth rolls out. With auto, the
-            motion model's whole action, or all of a given motion.
+            motion model's whole action, or all of a given motion. That is the default for a photo with a sentence.
+        rows: The video's height. By default the input's own, up to 480.
         steps: Steps of the sampler, in place of the model's.
         solver: In place of the model's.
         guidance: For video that follows a motion, in place of the model's.
         seed: For the sampler's noise.
         overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import input_files, named_detector, note_end, note_targets, open_inputs, world_points
+    from handcast.cli.inputs import (
+        default_horizon,
+        input_files,
+        named_detector,
+        note_end,
+        note_targets,
+        open_inputs,
+        world_points,
+    )
     from handcast.data import Prediction
     from handcast.data.finding import GENERATED
     from handcast.data.prediction import MOTION_FILE
@@ -85,6 +95,7 @@ def main(
     from handcast.export.results import result_folder
     from handcast.models.loading import load_motion, load_world
     from handcast.models.requests import LONGEST_HORIZON
+    from handcast.tracking.choice import detector_for
 
     if motion and (no_video or recover):
         raise HandcastError("--motion gives the motion, and --no-video and --recover ask for it; leave one out")
@@ -111,6 +122,7 @@ def main(
             past, given = episodes.observed, episodes if own_motion or not (motion or aimed) else given
         points = world_points(past, point, to, framing)
         world = load_world(model, encoders)
+        world.processor.video_size(past.size or world.config.size, rows)
         options: dict[str, Any] = {"text": text, "steps": steps, "solver": solver, "seed": seed}
         proposer = None
         if given is None and (is_proposed or not world.can_forecast(past)):
@@ -121,20 +133,22 @@ def main(
             if not is_proposed:
                 note(f"the input has under {world.config.history} frames of hands, so {motion_model} proposes them")
             proposer = load_motion(motion_model, detector=named_detector(detector))
+            horizon = default_horizon(input, text) if horizon is None else horizon
             given = world.propose(past, proposer, text=text, horizon=horizon, hand=hand, **points)
             note_targets(given)
             note_end(given)
         if recover:
             last = None if frames is None else now + 1 + round(frames * recording.fps / world.config.fps)
-            world.recover(recording[:last], now, **options).save(draft / MOTION_FILE)
+            finder = detector_for(tracker, networks) if not world.reads_video else None
+            world.recover(recording[:last], now, detector=finder, **options).save(draft / MOTION_FILE)
         elif no_video and isinstance(given, Prediction):
             given.save(draft / MOTION_FILE)
         elif no_video:
             world.predict(past, horizon=frames, **options).save(draft / MOTION_FILE)
         elif given is None:
-            write_generation(draft, world.generate(past, horizon=frames, **options))
+            write_generation(draft, world.generate(past, horizon=frames, rows=rows, **options))
         else:
-            write_generation(draft, world.film(past, given, horizon=frames, guidance=guidance, **options))
+            write_generation(draft, world.film(past, given, horizon=frames, guidance=guidance, rows=rows, **options))
     world.notes(*world.caveats())
     if proposer:
         proposer.notes(*proposer.caveats(past, text))

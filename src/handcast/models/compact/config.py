@@ -1,4 +1,4 @@
-"""The sizes of `world-small`."""
+"""The sizes of the small world models."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,8 +10,7 @@ from handcast.models.world_base.config import GROUP, ConditionMask, Tower, World
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompactConfig(WorldConfig):
-    architecture: Literal["compact"] = "compact"
+class SmallConfig(WorldConfig):
     # Any text encoder.
     encoders: str = "sentence-transformers/all-MiniLM-L6-v2"
     size: tuple[PositiveInt, PositiveInt] = (64, 112)
@@ -27,14 +26,13 @@ class CompactConfig(WorldConfig):
     steps: PositiveInt = 1
     action_steps: PositiveInt = 1
     guidance: float = 1.0
-    painter_width: PositiveInt = 32
 
     def __post_init__(self) -> None:
         super().__post_init__()
         halved = tuple(side / 2 for side in self.size)
         if self.latent_size != halved or self.latent_channels != 3 * GROUP or any(side % 8 for side in self.size):
             raise HandcastError(
-                "the compact model needs a size in multiples of 8, half that as latent_size, "
+                "a small model needs a size in multiples of 8, half that as latent_size, "
                 f"and {3 * GROUP} latent_channels"
             )
 
@@ -44,3 +42,16 @@ class CompactConfig(WorldConfig):
 
     def has_video_state(self, mask: ConditionMask) -> bool:
         return mask.actions == self.frames
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayeredConfig(SmallConfig):
+    """`size` is what the networks see. The video has the input's own."""
+
+    architecture: Literal["layered"] = "layered"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompactConfig(SmallConfig):
+    architecture: Literal["compact"] = "compact"
+    painter_width: PositiveInt = 32

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from handcast.models.compact.config import CompactConfig
+from handcast.models.compact.views import Views, divided, pixel_grid, scene_grid
 from handcast.models.compact.warps import CARRIES, Warps
 from handcast.models.world_base.config import GROUP
 
@@ -60,8 +61,7 @@ class Painter(nn.Module):
         for layer in (self.correction, self.leave):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
-        places = F.affine_grid(torch.eye(2, 3)[None], [1, 1, *config.size], align_corners=False)[0]
-        self.register_buffer("pixels", F.pad(places, (0, 1), value=1).permute(2, 0, 1).contiguous(), persistent=False)
+        self.register_buffer("pixels", pixel_grid(config.size), persistent=False)
 
     def canvas(self, picture: Images, render: Images, warps: Warps, now: int) -> Canvas:
         parts, cover = _parts(render)
@@ -134,16 +134,14 @@ class Painter(nn.Module):
 
     def _still(self, warps: Warps, frames: Tensor, pixels: Tensor, nearer: Tensor | float = 0.0) -> Tensor:
         rows = torch.arange(len(frames), device=frames.device)[:, None]
-        slopes = (warps.slope @ pixels.flatten(1)).unflatten(1, pixels.shape[1:])[:, None, None]
-        inverse_depth = (self.plane[0] + self.plane[1] * slopes).clamp_min(0.4) + nearer
-        turned = (warps.turn[rows, frames] @ pixels.flatten(1)).unflatten(-1, pixels.shape[1:])
-        return _divided(turned + warps.parallax[rows, frames][..., None, None] * inverse_depth)
+        views = Views(warps.turn[rows, frames], warps.parallax[rows, frames], warps.slope)
+        return scene_grid(views, pixels, self.plane, nearer)
 
     def _carried(self, canvas: Canvas, maps: Tensor, discs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each pixel moves with the nearer hand. Gives the picture, the cleared picture, and that nearness."""
         nearness = self._nearness(discs)
         left, right = (maps @ self.pixels.flatten(1)).unflatten(-1, self.pixels.shape[1:]).unbind(3)
-        grids = _divided(left.where(nearness[:, :, :, :1] > nearness[:, :, :, 1:], right))
+        grids = divided(left.where(nearness[:, :, :, :1] > nearness[:, :, :, 1:], right))
         read = _read(canvas.sources[:, [0, 1, 2, 6, 7, 8]], grids.flatten(1, 2)).unflatten(1, maps.shape[1:3])
         return read[:, :, :, :3].flatten(2, 3), read[:, :, :, 3:].flatten(2, 3), nearness.amax(3)
 
@@ -171,10 +169,6 @@ def _filled(picture: Images, holes: Images) -> Images:
     for level in levels[-2::-1]:
         filled = level[:, :3] + (1 - level[:, 3:]) * F.interpolate(filled, level.shape[-2:], mode="bilinear")
     return filled
-
-
-def _divided(points: Float[Tensor, "*batch 3 height width"]) -> Float[Tensor, "*batch 2 height width"]:
-    return points[..., :2, :, :] / points[..., 2:, :, :].clamp_min(0.05)
 
 
 def _read(source: Images, grids: Float[Tensor, "batch n 2 h w"]) -> Float[Tensor, "batch n channels h w"]:

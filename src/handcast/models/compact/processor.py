@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +10,13 @@ from jaxtyping import Float, Int
 from numpy import ndarray
 
 from handcast.data.cache import cached
-from handcast.geometry import invert, look_at, unit
+from handcast.geometry import invert, look_at
 from handcast.geometry.cameras import Intrinsics, Size
-from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST
+from handcast.hands.skeleton import WRIST, guessed_forearms
 from handcast.media.raster import Light, Mesh
 from handcast.media.video import Box, Video
 from handcast.models.batching import Track, collate, stacked
-from handcast.models.compact.config import CompactConfig
+from handcast.models.compact.config import SmallConfig
 from handcast.models.compact.pixels import stack_pictures, unstack_pictures
 from handcast.models.compact.warps import warps_of
 from handcast.models.encoders import TextEncoder
@@ -23,9 +24,6 @@ from handcast.models.world_base.actions import Layout
 from handcast.models.world_base.clips import Clip, Clips, Latents, Pictures
 from handcast.models.world_base.config import ConditionMask
 from handcast.models.world_base.processor import Processor, render_hands, signed
-
-# Where relaxed elbows are, in the frame of a camera on the head.
-_ELBOWS = np.array([[-0.3, 0.34, 0.09], [0.3, 0.34, 0.09]])
 
 
 class RelativeLayout(Layout):
@@ -53,7 +51,7 @@ class RelativeLayout(Layout):
 
 
 class CompactProcessor(Processor):
-    config: CompactConfig
+    config: SmallConfig
     action_weights = 0.3 / 9, 0.15 / 3, 1 / 3, 0.5 / 60
 
     def crop_box(self, size: Size) -> Box:
@@ -95,11 +93,13 @@ class CompactProcessor(Processor):
         return self._text.caveats(text)
 
     def collate(self, clips: Sequence[Clip], mask: ConditionMask) -> Clips:
-        """Its extras are the warps, for video; and for actions, which hands are observed."""
+        """For actions, its extras say which hands are observed."""
         if self.config.has_video_state(mask):
-            extras = collate([warps_of(clip.track, clip.intrinsics, self.config.size, mask.now) for clip in clips])
-            return super().collate(clips, mask)._replace(extras=extras)
+            return super().collate(clips, mask)._replace(extras=collate([self._extras(clip, mask) for clip in clips]))
         return super().collate(clips, mask)._replace(extras=stacked([clip.track.valid for clip in clips]))
+
+    def _extras(self, clip: Clip, mask: ConditionMask) -> tuple[Any, ...]:
+        return warps_of(clip.track, clip.intrinsics, self.config.size, mask.now)
 
     @cached_property
     def _text(self) -> TextEncoder:
@@ -107,12 +107,9 @@ class CompactProcessor(Processor):
 
 
 def forearms(joints: Float[ndarray, "n 21 3"], sides: Int[ndarray, " n"]) -> list[Mesh]:
-    """Guessed to lie between the line to a relaxed elbow and the hand's own axis.
-
-    They are red at the wrist and green further up. Only hands hold any blue.
-    """
+    """They are red at the wrist and green further up. Only hands hold any blue."""
     wrists = joints[:, WRIST]
-    back = unit(_ELBOWS[sides] - wrists) - 0.65 * unit(joints[:, MIDDLE_KNUCKLE] - wrists + 1e-9)
+    back = guessed_forearms(joints, sides)
     return [Mesh(*_tube(), T_world_mesh=T) for T in look_at(wrists, wrists + back, np.array([1.0, 0.01, 0]))]
 
 

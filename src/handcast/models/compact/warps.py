@@ -13,6 +13,7 @@ from handcast.geometry import fit_rotation, invert, rigid, transform_points
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.hands.skeleton import FINGERTIPS, KNUCKLES, WRIST
 from handcast.models.batching import Array, Track
+from handcast.models.compact.views import grid_intrinsics, views_of
 
 # Something that a hand carries: held all along, taken where the hand first pauses, or left there.
 CARRIES = 3
@@ -23,11 +24,10 @@ _MOVING, _PAUSED = 0.008, 0.25
 
 
 class Warps(NamedTuple):
-    """A pixel p = (x, y, 1) of frame t maps to `turn @ p + parallax / depth` if it shows the still scene."""
+    """The fields of `Views`, and two more."""
 
     turn: Float[Array, "*batch T 3 3"]
     parallax: Float[Array, "*batch T 3"]
-    # From p to y/z of its ray.
     slope: Float[Array, "*batch 3"]
     # For what each hand carries: the same map as one matrix, and the x, y and radius at which it shows.
     carried: Float[Array, "*batch T carries 2 3 3"]
@@ -35,8 +35,7 @@ class Warps(NamedTuple):
 
 
 def warps_of(track: Track, K: Intrinsics, size: Size, now: int) -> Warps:
-    height, width = size
-    to_grid = np.array([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]]) @ K
+    to_grid = grid_intrinsics(K, size)
     to_ray = np.linalg.inv(to_grid)
     joints, valid, camera = track.moved(invert(track.camera[now].astype(float)))
 
@@ -56,9 +55,7 @@ def warps_of(track: Track, K: Intrinsics, size: Size, now: int) -> Warps:
     carried = moves[..., :3, :3] + (moves[..., :3, 3] / depths)[..., None] * [0, 0, 1]
     radii = _HELD / depths * to_grid[0, 0] * (valid[then, sides] & valid[later, sides])[..., None]
     discs = np.concatenate([(centres / depths @ to_grid.T)[..., :2], radii], -1)
-    return Warps(
-        to_grid @ camera[:, :3, :3] @ to_ray, camera[:, :3, 3] @ to_grid.T, to_ray[1], to_grid @ carried @ to_ray, discs
-    )
+    return Warps(*views_of(camera, K, size), to_grid @ carried @ to_ray, discs)
 
 
 def _first_pause(grips: Float[ndarray, "T 2 3"], valid: ndarray, now: int) -> ndarray:

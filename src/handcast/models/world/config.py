@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from handcast.models.compact.config import CompactConfig
+from handcast.models.compact.config import CompactConfig, LayeredConfig
 from handcast.models.handworld.config import HandWorldConfig
 
-AnyWorldConfig = Annotated[HandWorldConfig | CompactConfig, Field(discriminator="architecture")]
+AnyWorldConfig = Annotated[HandWorldConfig | LayeredConfig | CompactConfig, Field(discriminator="architecture")]

@@ -12,29 +12,33 @@ from numpy.typing import ArrayLike
 from handcast.data import Episode, Prediction
 from handcast.data.provenance import Provenance
 from handcast.data.viewpoint import require_viewpoint, viewpoint_caveats
-from handcast.errors import HandcastError, naming
+from handcast.errors import HandcastError
 from handcast.files import PathLike
-from handcast.geometry import invert
-from handcast.geometry.cameras import Intrinsics
+from handcast.geometry import invert, resize_intrinsics
+from handcast.geometry.cameras import Intrinsics, known_or_guessed
 from handcast.hands.registry import hand_model
-from handcast.media.video import ArrayVideo
+from handcast.hands.skeleton import SIDES
+from handcast.media.video import ArrayVideo, Video
 from handcast.models.baselines import hold_still
 from handcast.models.batching import Track, stacked
 from handcast.models.lost_hands import hand_caveats
 from handcast.models.motion.model import MotionModel
 from handcast.models.requests import as_episodes, checked_counts, last_observed, one_each
+from handcast.models.world.motions import following, handled, text_of, with_end_and_thing
+from handcast.models.world.recovering import tracked_future
 from handcast.models.world.weights import ARCHITECTURES, Weights
 from handcast.models.world_base.clips import Pictures
 from handcast.models.world_base.config import STAGES
 from handcast.models.world_base.sampler import Request, Solver
 from handcast.progress import Notes
+from handcast.tracking.detector import HandDetector
 
 
 @dataclass(frozen=True, eq=False)
 class Generation:
     """A future as video and as motion."""
 
-    # The observed pictures, then the generated ones, at the model's size.
+    # The observed pictures, then the generated ones.
     video: ArrayVideo
     observed_frames: int
     # One sample, with a frame for each generated picture.
@@ -57,6 +61,7 @@ class WorldModel:
         # umT5 would take half as much of a GPU as the networks do, for one short pass.
         self.processor = architecture.processor(self.config, str(weights.device), text_device="cpu")
         self.sampler = architecture.sampler(self.processor, weights.network, weights.device)
+        self.reads_video = architecture.network.reads_video
         # Tells the user of what a forecast could not use.
         self.notes = Notes()
         self.learned_from: Provenance | None = None
@@ -75,15 +80,16 @@ class WorldModel:
         solver: Solver | None = None,
         guidance: float | None = None,
         seed: int = 0,
+        rows: int | None = None,
     ) -> Generation:
         """Video that starts from the last picture of `past` and follows a motion, for at most `horizon` frames.
 
         An episode's first frame, or a prediction's observed one, is the moment of that picture, and its camera
         is taken to be that picture's.
         """
-        text = past.text_at(len(past) - 1) or _text_of(motion) if text is None else text
+        text = past.text_at(len(past) - 1) or text_of(motion) if text is None else text
         last = last_observed(past, text)
-        future = _following(last, motion, self.config.fps, horizon)
+        future = following(last, motion, self.config.fps, horizon)
         request = self._request(last, len(future), 1, self.config.steps if steps is None else steps, solver, seed)
         request = replace(request, guidance=_checked_guidance(self.config.guidance if guidance is None else guidance))
         now = Track.of(last)
@@ -92,13 +98,16 @@ class WorldModel:
             now = Track(
                 np.where(now.valid[..., None, None], now.joints, start.joints), now.valid | start.valid, now.camera
             )
-        first = self._pictures(last, 0, range(1))
+        first = self.processor.shown(self._video(last, 0, range(1)), rows)
+        request = replace(
+            request, thing=handled(last, motion, future, self._intrinsics(request, first), first.shape[1:3])
+        )
         pictures = self.sampler.film(first, Track.joined([now, Track.of(future)]), request)
         followed = self._prediction([Track.of(future)], last)
         if isinstance(motion, Prediction) and np.array_equal(motion.observed.T_world_camera, last.T_world_camera):
             followed = replace(followed, target=motion.target, destination=motion.destination, remarks=motion.remarks)
         if isinstance(motion, Prediction):
-            followed = _with_end_and_thing(followed, motion, future)
+            followed = with_end_and_thing(followed, motion, future)
         if (contacts := future.contacts_for(self.config.hand_model)) is not None:
             followed = replace(followed, contacts=contacts[None].astype(np.float32))
         return self._generation(last, pictures, 1, followed, request)
@@ -116,6 +125,7 @@ class WorldModel:
         point: ArrayLike | None = None,
         destination: ArrayLike | None = None,
         hand: str | None = None,
+        rows: int | None = None,
     ) -> Generation:
         """Forecast both the motion and its video from the last frames of an episode.
 
@@ -125,17 +135,19 @@ class WorldModel:
         aim: dict[str, Any] = {"point": point, "destination": destination, "hand": hand}
         if (aimed := any(value is not None for value in aim.values())) and motion_model is None:
             raise HandcastError("a point, a destination and a hand are for the motion model; give a motion_model")
+        if past.size:  # A slip is not to wait for the detector.
+            self.processor.video_size(past.size, rows)
         if motion_model is not None and (aimed or horizon == "auto" or not self.can_forecast(past)):
             proposal = self.propose(past, motion_model, text=text, horizon=horizon, **aim)
-            return self.film(past, proposal, steps=steps, solver=solver, seed=seed)
+            return self.film(past, proposal, steps=steps, solver=solver, seed=seed, rows=rows)
         if horizon == "auto":
             raise HandcastError("only a motion model knows when an action is done; give a motion_model, or frames")
         config, last = self.config, last_observed(past, text)
         horizon = config.horizon if horizon is None else horizon
-        history, pictures = self._history(past), self._pictures(past, len(past) - 1, range(1 - config.history, 1))
+        history, video = self._history(past), self._video(past, len(past) - 1, range(1 - config.history, 1))
         request = self._request(last, horizon, 1, config.action_steps if steps is None else steps, solver, seed)
-        ((future, filmed),) = self.sampler.forecast(pictures, history, request, horizon, 1, decode=True)
-        motion = self._prediction([future], last, history)
+        ((future, filmed),) = self.sampler.forecast(self.processor.framed(video), history, request, horizon, 1, True)
+        motion, pictures = self._prediction([future], last, history), self.processor.shown(video, rows)
         if filmed is None:
             request = replace(request, steps=config.steps if steps is None else steps, guidance=config.guidance)
             whole = Track.joined([history, Track.of(motion[0])])
@@ -202,8 +214,12 @@ class WorldModel:
         steps: int | None = None,
         solver: Solver | None = None,
         seed: int = 0,
+        detector: HandDetector | None = None,
     ) -> Prediction:
-        """The motion that a video shows after frame `now`, given the hands until then: 13 frames by default."""
+        """The motion that a video shows after frame `now`, given the hands until then: 13 frames by default.
+
+        A small model leaves this to the tracker, whose `detector` that is. Its samples are then all the same.
+        """
         config = self.config
         now = int(np.ceil((config.history - 1) * episode.fps / config.fps)) if now is None else now
         horizon = int((len(episode) - 1 - now) * config.fps / episode.fps + 1e-6)
@@ -213,8 +229,17 @@ class WorldModel:
             )
         last, history = last_observed(episode[: now + 1], text), self._history(episode[: now + 1])
         request = self._request(last, horizon, samples, config.action_steps if steps is None else steps, solver, seed)
-        tracks = self.sampler.recover(partial(self._pictures, episode, now), history, request, horizon, samples)
-        return self._prediction(tracks, last, history)
+        if self.reads_video:
+            tracks = self.sampler.recover(partial(self._pictures, episode, now), history, request, horizon, samples)
+            return self._prediction(tracks, last, history)
+        video = self._video(episode, now, range(1 - config.history, 1 + horizon))
+        track, found = tracked_future(video, known_or_guessed(episode.intrinsics, video.size), history, detector)
+        for side in np.flatnonzero((track.valid & ~found).any(0)):
+            missed = f"{(track.valid & ~found)[:, side].sum()} of {horizon} frames"
+            self.notes(f"the {SIDES[side]} hand was not found in {missed}, and is filled in from those around them")
+        return self._prediction(
+            [track] * samples, last, history if (track.valid <= history.valid.any(0)).all() else None
+        )
 
     def can_forecast(self, past: Episode) -> bool:
         """Whether there is enough history, with a hand in it."""
@@ -246,11 +271,14 @@ class WorldModel:
         return history
 
     def _pictures(self, episode: Episode, now: int, frames: range) -> Pictures:
+        return self.processor.framed(self._video(episode, now, frames))
+
+    def _video(self, episode: Episode, now: int, frames: range) -> Video:
         if (video := episode.around(now, frames, self.config.fps).video) is None:
             raise HandcastError(
                 "this needs pictures, and the input has none; give a photo, a video or an episode with one"
             )
-        return self.processor.framed(video)
+        return video
 
     def _prediction(self, futures: list[Track], last: Episode, history: Track | None = None) -> Prediction:
         """Sampled joints are free points, so they are fitted to a hand that has the observed one's bones."""
@@ -269,37 +297,11 @@ class WorldModel:
         self, last: Episode, pictures: Pictures, observed: int, motion: Prediction, request: Request
     ) -> Generation:
         left, top, right, bottom = self.processor.crop_box(last.size or self.config.size)
-        return Generation(ArrayVideo(pictures), observed, motion, request.intrinsics, (right - left) / (bottom - top))
+        K, aspect = self._intrinsics(request, pictures), (right - left) / (bottom - top)
+        return Generation(ArrayVideo(pictures), observed, motion, K, aspect)
 
-
-def _following(last: Episode, motion: Episode | Prediction, fps: float, horizon: int | None) -> Episode:
-    """The frames of a motion after its start, at the model's rate, and in the world of the picture."""
-    if not isinstance(motion, Episode | Prediction):
-        raise HandcastError("the motion is an episode or a prediction; open a file with handcast.read")
-    if isinstance(motion, Episode):
-        with naming("the motion"):
-            require_viewpoint(motion)
-    start, future = (motion.observed, motion[0]) if isinstance(motion, Prediction) else (motion, motion)
-    now = -1 if isinstance(motion, Prediction) else 0
-    frames = int((len(future) - 1 - now) * fps / future.fps + 1e-6)
-    if frames < 1:
-        raise HandcastError("the motion has no frame after its first; give a longer one")
-    frames, _, _, _ = checked_counts(frames if horizon is None else min(frames, horizon), 1, 1, 0)
-    T_world_motion = last.T_world_camera[0].astype(float) @ invert(start.T_world_camera[0].astype(float))
-    return replace(future, video=None).around(now, range(1, frames + 1), fps).transformed(T_world_motion)
-
-
-def _with_end_and_thing(followed: Prediction, motion: Prediction, future: Episode) -> Prediction:
-    """`future` is the motion's first sample, at the rate and in the world of what followed it."""
-    ends, poses = motion.ends, future.T_world_object
-    if ends is not None:
-        ends = np.where(ends < 0, -1, np.ceil(ends * followed.fps / motion.fps))[:1].astype(int)
-    poses = None if poses is None else poses[None]
-    return replace(followed, ends=ends, T_world_object=poses, object_points=future.object_points)
-
-
-def _text_of(motion: Episode | Prediction) -> str:
-    return motion.observed.text if isinstance(motion, Prediction) else getattr(motion, "text", "")
+    def _intrinsics(self, request: Request, pictures: Pictures) -> Intrinsics:
+        return resize_intrinsics(request.intrinsics, self.config.size, pictures.shape[1:3])
 
 
 def _checked_guidance(guidance: float) -> float:

@@ -20,6 +20,9 @@ from handcast.models.handworld.config import WAN, HandWorldConfig
 from handcast.models.handworld.network import HandWorldNetwork
 from handcast.models.handworld.processor import HandWorldProcessor
 from handcast.models.handworld.sampler import HandWorldSampler
+from handcast.models.layered.network import LayeredNetwork
+from handcast.models.layered.processor import LayeredProcessor
+from handcast.models.layered.sampler import LayeredSampler
 from handcast.models.world.config import AnyWorldConfig
 from handcast.models.world_base.config import STAGES, WorldConfig
 from handcast.models.world_base.network import KIND, WorldNetwork
@@ -40,6 +43,7 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "handworld": Architecture(HandWorldNetwork, HandWorldProcessor, HandWorldSampler, "world-paper"),
+    "layered": Architecture(LayeredNetwork, LayeredProcessor, LayeredSampler, "world-small"),
     "compact": Architecture(CompactNetwork, CompactProcessor, CompactSampler, "world-small"),
 }
 

@@ -32,6 +32,8 @@ class WorldNetwork(nn.Module, ABC):
     large: ClassVar[bool]
     # By stage, the modules that train beside the condition network.
     learners: ClassVar[dict[str, tuple[str, ...]]]
+    # Whether it can tell the motion that a video shows. The tracker does that for one that cannot.
+    reads_video: ClassVar[bool] = True
 
     def __init__(self, config: Any, video_outputs: int = 0, more_condition_channels: int = 0) -> None:
         super().__init__()
@@ -65,6 +67,12 @@ class WorldNetwork(nn.Module, ABC):
     @abstractmethod
     def losses(self, problem: Problem, generator: Generator) -> dict[str, Tensor]:
         """Flow matching on whatever the mask leaves unobserved."""
+
+    @staticmethod
+    def tasks(config: WorldConfig, stage: str) -> dict[str, ConditionMask]:
+        """What a stage trains on."""
+        film, recover = {"film": config.filming}, {"recover": config.recovering}
+        return {"video": film, "action": recover, "joint": film | recover | {"forecast": config.forecasting}}[stage]
 
     @staticmethod
     def passes_for(config: WorldConfig, mask: ConditionMask) -> list[ConditionMask]:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from handcast.data import Episode
+from handcast.errors import HandcastError
 from handcast.geometry import invert, resize_intrinsics, transform_points
 from handcast.geometry.cameras import Intrinsics, Size, centred_size, guess_intrinsics
 from handcast.hands.registry import hand_model
@@ -75,6 +76,17 @@ class Processor(ABC):
     def caveats(self, text: str) -> list[str]:
         """What it drops of a sentence. Each follows the name of a model."""
 
+    def video_size(self, size: Size, rows: int | None = None) -> Size:
+        """Of the video that is made from a picture of this size."""
+        if rows not in (None, self.config.size[0]):
+            raise HandcastError(f"this model makes video of {self.config.size[0]} rows alone; leave rows out")
+        return self.config.size
+
+    def shown(self, video: Video, rows: int | None = None) -> Pictures:
+        """Pictures as the video that is made from them has them."""
+        self.video_size(video.size, rows)
+        return self.framed(video)
+
     def intrinsics(self, episode: Episode) -> Intrinsics:
         """The camera of `framed` pictures."""
         K, size = episode.intrinsics, episode.size
@@ -90,7 +102,7 @@ class Processor(ABC):
         return whole
 
     def collate(self, clips: Sequence[Clip], mask: ConditionMask) -> Clips:
-        rgb, hands, _, _, texts, _ = zip(*clips, strict=True)
+        rgb, hands, texts = zip(*((clip.rgb, clip.hands, clip.text) for clip in clips), strict=True)
         actions = stacked([clip.layout.encode(clip.track) for clip in clips])
         return Clips(mask, torch.stack(rgb), torch.stack(hands), actions, stacked([*map(self.padded, texts)]))
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from handcast.geometry.cameras import Intrinsics
 from handcast.models import flow
 from handcast.models.batching import Track, stacked, to_device
-from handcast.models.world_base.clips import Clip, Clips, Pictures
+from handcast.models.world_base.clips import Clip, Clips, Handled, Pictures
 from handcast.models.world_base.config import ConditionMask, latent_frames
 from handcast.models.world_base.network import WorldNetwork
 from handcast.models.world_base.processor import Processor
@@ -93,6 +93,8 @@ class Request:
     solver: Solver
     seed: int
     guidance: float = 1.0
+    # In the pixels of the video that is made.
+    thing: Handled | None = None
 
 
 class WorldSampler(ABC):
