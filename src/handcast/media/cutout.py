@@ -11,7 +11,7 @@ from handcast.geometry.cameras import Intrinsics, Size
 from handcast.media.images import Picture, fit_within, resize
 
 # The longest side, in pixels, at which a thing is outlined, and at which its place is filled in.
-_OUTLINED, _FILLED = 160, 128
+_OUTLINED, _FILLED = 160, 64
 # A box is tight, so an outline that spans less than this share of its width or height has lost a part, such as a lid.
 _LEAST_SPAN = 0.75
 
@@ -49,9 +49,12 @@ class Cutout:
         return colours, cv2.warpAffine(self._mask, affine, size[::-1])
 
 
-def filled(picture: Picture, hole: Bool[ndarray, "height width"]) -> Picture:
-    """With the colours around a hole carried into it (Telea, 2004), and the grain of what lies beside it."""
-    size = fit_within(picture.shape[:2], _FILLED)
+def filled(picture: Picture, hole: Bool[ndarray, "height width"], side: int = _FILLED) -> Picture:
+    """With the colours around a hole carried into it (Telea, 2004), and the grain of what lies beside it.
+
+    The colours are worked out in a picture whose longest side is `side`.
+    """
+    size = fit_within(picture.shape[:2], side)
     small_hole = (cv2.resize(hole.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA) > 0).astype(np.uint8)
     small = cv2.inpaint(resize(picture, size), small_hole, 3, cv2.INPAINT_TELEA)
     soft = np.where(small_hole[..., None] > 0, cv2.GaussianBlur(small, (0, 0), 1), small)
@@ -60,7 +63,7 @@ def filled(picture: Picture, hole: Bool[ndarray, "height width"]) -> Picture:
     places = np.nonzero(hole)
     edges = distance_transform_edt(hole, return_distances=False, return_indices=True)[:, *places]
     mirrored = tuple(
-        (2 * edge - place).clip(0, side - 1) for edge, place, side in zip(edges, places, hole.shape, strict=True)
+        (2 * edge - place).clip(0, end - 1) for edge, place, end in zip(edges, places, hole.shape, strict=True)
     )
     grain = (picture[mirrored].astype(np.int16) - smooth[mirrored]) * ~hole[mirrored][:, None]
     limit = 2 * np.median(np.abs(grain)) + 1 if len(grain) else 0

@@ -65,7 +65,8 @@ class HintedNetwork(WorldNetwork):
             summary = self.history(clips.actions[:, :past], clips.extras[:, :past], clips.text)
             given = replace(given, streams=(given.streams[0], given.streams[1] + summary))
         contexts = self._contexts(given, clips.actions.new_zeros(1))
-        timeless = tuple(own._replace(modulation=torch.zeros_like(own.modulation[:, :1])) for own in contexts)
+        # As a product, so that both time embedders have a gradient in every task. FSDP would give them one anyway.
+        timeless = tuple(own._replace(modulation=0 * own.modulation[:, :1]) for own in contexts)
         hints = self.condition(given.streams, (0, 0), timeless, self.recompute)
         return HintedConditions(**vars(given), hints=hints, canvas=canvas)
 

@@ -25,6 +25,8 @@ from handcast.models.world_base.clips import Handled
 _STIRRED, _GONE = 0.004, 0.012
 # The rim that is filled in with it, as a share of the focal length: it takes the blur, and some shadow.
 _RIM = 0.025
+# The longest side at which holes are filled, in pixels.
+_FILLED = 128
 _THING = 2
 
 
@@ -78,7 +80,7 @@ class Layers:
             solid = (opacity - sum(outline.extent for outline in outlines.values())).clip(0)
             self._places[_THING] = _Place(solid, _hole(opacity, K), _gone(transform_points(thing.poses, thing.points)))
         holes = [place.hole > 0 for place in self._places.values() if place.gone.any()]
-        self._cleared = filled(picture, np.any(holes, 0)) if holes else picture
+        self._cleared = filled(picture, np.any(holes, 0), _FILLED) if holes else picture
         self._scene = lru_cache(2)(self._without)
 
     def at(self, frame: int) -> Frame:
