@@ -97,7 +97,7 @@ def test_a_pages_examples_run(page, workplace, cli):
             exec(block, names)
         for line in block.splitlines() if language == "sh" else ():
             if line.startswith("handcast ") and not NEEDS_DOWNLOADS.search(line) and TOO_FEW not in line:
-                words = shlex.split(line, comments=True)
+                words = shlex.split(re.sub(r"--size \d+ \d+", "--size 64 112", line), comments=True)
                 words = [SMALLER.get(before, word) for before, word in pairwise(words)]
                 code, _, notes = cli(*words)
                 assert code == (130 if words[0] == "view" else 0), f"{line}\n{notes}"

@@ -120,3 +120,8 @@ def test_a_hand_in_the_lap_says_nothing_of_the_table():
         Scene(e).place(np.array([240, 200])).depth for e in (lap, replace(lap, valid=lap.valid & False))
     )
     assert with_it == pytest.approx(without, rel=0.03)
+
+
+def test_a_camera_on_its_side_gives_a_depth():
+    episode = Episode(moving_hands(0, 1), intrinsics=K, up=[1, 0, 0])
+    assert 0.1 < Scene(episode).place(np.array([100, 200])).depth < 3

@@ -75,12 +75,14 @@ class Scene:
         self.fingertips = {int(side): joints[-1, side, FINGERTIPS] for side in np.flatnonzero(valid[-1])}
         odds = np.array([weights[:, None] * _log_normal(_DROPS, posture.drop, _DROP_SPREAD) for posture in _POSTURES])
         noise = 0.008 + _DROPS * (_TRACKED_NOISE if past.source == "model-labelled" else _MEASURED_NOISE)
+        # The second term is for a camera that lies on its side.
+        forward = unit(np.cross(self._ups, [1, 0, 0]) + np.array([0, 0, 1e-3]))
         for side in np.flatnonzero(valid.any(0)):
             heights = (hand := joints[valid[:, side], side]) @ self._ups.T
             lowest, wrist = (
                 np.quantile(values, 0.2, axis=0)[:, None] for values in (heights.min(1), heights[:, WRIST])
             )
-            ahead = (hand[:, MIDDLE_KNUCKLE] @ unit(np.cross(self._ups, [1, 0, 0])).T).max(0)[:, None]
+            ahead = (hand[:, MIDDLE_KNUCKLE] @ forward.T).max(0)[:, None]
             lying = ndtr((_LYING - (wrist - lowest)) / 0.015)
             evidence = np.array([_over_surface(_DROPS + lowest, noise, posture, lying) for posture in _POSTURES])
             odds *= 1 + ndtr((ahead - _AHEAD) / 0.02) * (evidence - 1)
