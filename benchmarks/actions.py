@@ -32,8 +32,11 @@ def score(model, episodes):
         judge, past = Judge(episode), first_frame(episode)
         alone = model.predict(past, horizon=HORIZON)
         given = model.predict(past, horizon=HORIZON, point=episode.point, destination=episode.destination)
-        results[episode.labels["action"]].append([judge.passes(f) for f in (alone[0], given[0], episode[1:])])
-    print("| Verb | Scenes | Sentence alone | Given point and destination | True motion |\n|---|---|---|---|---|")
+        guessed = model.predict(past, horizon=HORIZON, point=model.guess_point(past))
+        futures = alone[0], guessed[0], (alone if alone.target else guessed)[0], given[0], episode[1:]
+        results[episode.labels["action"]].append([*map(judge.passes, futures)])
+    heads = "Sentence alone", "Its own guess", "That if nothing is found", "Given point and destination", "True motion"
+    print("| Verb | Scenes |", *(f"{head} |" for head in heads), "\n" + "|---" * (2 + len(heads)) + "|")
     results["All"] = [row for rows in results.values() for row in rows]
     for verb, rows in results.items():
         print(f"| {verb} | {len(rows)} |", *(f"{share:.0%} |" for share in np.mean(rows, 0)))

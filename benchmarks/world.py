@@ -19,14 +19,18 @@ from handcast.media.images import fit_within, resize
 from handcast.media.raster import render
 from handcast.models.layered.layers import Layers
 from handcast.models.layered.limbs import Limb
+from handcast.models.world_base.clips import Handled
 from handcast.simulation.episodes import restage
 
 # Metres that a thing has gone by the last frame, to count as moved.
 MOVED = 0.03
 
 
-def thing_iou(model, window, episode):
-    """Of the moved thing in the last frame, as the video draws it and as it truly is. Hands hide neither."""
+def thing_iou(model, window, episode, has_surface):
+    """Of the moved thing in the last frame, as the video draws it and as it truly is. Hands hide neither.
+
+    Without its surface, the video has only its box in the picture and its pose, as for a forecast.
+    """
     whole, drawn, at = window.whole, [], Layers.at
     first, last = (whole.object_at(frame) for frame in (0, -1))
     if np.linalg.norm(last - first, axis=-1).mean() < MOVED:
@@ -37,7 +41,11 @@ def thing_iou(model, window, episode):
         drawn.extend([made.front[..., 3] > 0.5] if frame == len(whole) - 1 else [])
         return made
 
-    with patch.object(Limb, "sprites", lambda *_: []), patch.object(Layers, "at", without_limbs):
+    with (
+        patch.object(Limb, "sprites", lambda *_: []),
+        patch.object(Layers, "at", without_limbs),
+        patch.object(Handled, "has_surface", has_surface),
+    ):
         K = model.film(window.past, whole).intrinsics
     mesh = replace(restage(episode)[2].body.mesh, T_world_mesh=whole.T_world_object[-1])
     true = render([mesh], K, drawn[0].shape, invert(whole.T_world_camera[-1])).ids > 0
@@ -51,14 +59,16 @@ def video(model, data, strip):
         own, foreign = (model.film(window.past, motion.whole).video.pixels for motion in (window, other))
         scores.append([psnr(made[1:], true[1:]) for made in (own, foreign)])
         if (episode := data[window.episode]).source == "simulated":
-            overlaps += [iou for iou in [thing_iou(model, window, episode)] if iou is not None]
+            ious = [thing_iou(model, window, episode, has_surface) for has_surface in (True, False)]
+            overlaps += [] if None in ious else [ious]
         if len(rows) < 6:
             small = fit_within(true.shape[1:3], 336)
             rows += [np.hstack([resize(picture, small) for picture in pictures[::12]]) for pictures in (true, own)]
     own, foreign = np.mean(scores, 0)
     print(f"{len(scores)} windows: {own:.2f} dB with their own motion, {foreign:.2f} with another episode's")
     if overlaps:
-        print(f"{len(overlaps)} moved things have an IoU of {np.mean(overlaps):.2f} with their true masks")
+        surface, box = np.mean(overlaps, 0)
+        print(f"{len(overlaps)} moved things have an IoU of {surface:.2f} with their true masks; {box:.2f} from a box")
     if strip:
         Image.fromarray(np.vstack(rows)).save(strip)
 

@@ -49,7 +49,7 @@ MODEL_LAYERS = [
     {"motion_base", "world_base"},
     {"inputs", "refine"},
     {"coherenthand", "handworld", "actor", "compact"},
-    {"decoders", "layered"},
+    {"decoders", "layered", "miniature"},
     {"motion"},
     {"world"},
     {"loading"},

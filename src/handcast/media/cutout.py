@@ -17,15 +17,18 @@ _LEAST_SPAN = 0.75
 
 
 class Cutout:
-    """The thing in a box: left, top, right and bottom."""
+    """The thing in a box: left, top, right and bottom. `surface` holds pixels from all over it, if those are known."""
 
-    def __init__(self, picture: Picture, box: Float[ndarray, "4"]) -> None:
+    def __init__(
+        self, picture: Picture, box: Float[ndarray, "4"], surface: Float[ndarray, "n 2"] | None = None
+    ) -> None:
         limits = np.array(picture.shape[1::-1])
         margin = 0.25 * (box[2:] - box[:2]).max() + 4
         self._corner = (box[:2] - margin).clip(0, limits - 1).astype(int)
         (left, top), (right, bottom) = self._corner, (box[2:] + margin).clip(self._corner + 1, limits).astype(int)
         self._window, self._picture = np.s_[top:bottom, left:right], picture
-        self._mask = _outline(picture[self._window], box - np.tile(self._corner, 2))
+        surface = None if surface is None else surface - self._corner
+        self._mask = _outline(picture[self._window], box - np.tile(self._corner, 2), surface)
 
     def background(self) -> Picture:
         """The picture without the thing. The hole is a little larger than it, to take its rim and some shadow."""
@@ -97,23 +100,28 @@ def _card(K: Intrinsics, point: Float[ndarray, "3"]) -> tuple[Float[ndarray, "3 
     return axes, K[:2, :2] @ np.c_[np.eye(2), -point[:2] / point[2]] @ axes / point[2]
 
 
-def _outline(patch: Picture, box: Float[ndarray, "4"]) -> Float[ndarray, "height width"]:
-    """Opacity by GrabCut (Rother et al., 2004), with the oval that fills the box where that fails."""
+def _outline(patch: Picture, box: Float[ndarray, "4"], surface: ndarray | None) -> Float[ndarray, "height width"]:
+    """Opacity by GrabCut (Rother et al., 2004). It starts from, and falls back on, an oval or the surface's hull."""
     size = fit_within(patch.shape[:2], _OUTLINED)
-    box = (box + 0.5) * np.tile(np.divide(size, patch.shape[:2])[::-1], 2)
+    scale = np.divide(size, patch.shape[:2])[::-1]
+    box = (box + 0.5) * np.tile(scale, 2)
     centres = np.stack(np.meshgrid(np.arange(size[1]), np.arange(size[0])), -1) + 0.5
     # From -1 to 1 across the box.
     place = (2 * centres - box[:2] - box[2:]) / (box[2:] - box[:2]).clip(1)
-    inside, oval = np.abs(place).max(-1) <= 1.08, np.linalg.norm(place, axis=-1) <= 1
-    mask = oval
-    if min(oval.sum(), (~inside).sum()) >= 25:
-        labels = np.select([oval, inside], [cv2.GC_PR_FGD, cv2.GC_PR_BGD], cv2.GC_BGD).astype(np.uint8)
+    inside, guess = np.abs(place).max(-1) <= 1.08, np.linalg.norm(place, axis=-1) <= 1
+    if surface is not None:
+        hull = cv2.convexHull(((surface + 0.5) * scale).clip(-4000, 4000).astype(np.int32))
+        drawn = cv2.fillConvexPoly(np.zeros(size, np.uint8), hull, (1,))
+        inside, guess = cv2.dilate(drawn, np.ones((3, 3), np.uint8)) > 0, drawn > 0
+    mask = guess
+    if min(guess.sum(), (~inside).sum()) >= 25:
+        labels = np.select([guess, inside], [cv2.GC_PR_FGD, cv2.GC_PR_BGD], cv2.GC_BGD).astype(np.uint8)
         cv2.setRNGSeed(0)
         colours = np.zeros((1, 65)), np.zeros((1, 65))
         cv2.grabCut(resize(patch, size), labels, (0, 0, 0, 0), *colours, 3, cv2.GC_INIT_WITH_MASK)
         found = _largest_piece((labels == cv2.GC_PR_FGD).astype(np.uint8)) > 0
-        spans = [found.any(axis).sum() / oval.any(axis).sum() for axis in (0, 1)]
-        mask = found if min(spans) >= _LEAST_SPAN else found | oval
+        spans = [found.any(axis).sum() / guess.any(axis).sum() for axis in (0, 1)]
+        mask = found if min(spans) >= _LEAST_SPAN else found | guess
     return cv2.GaussianBlur(cv2.resize(mask.astype(np.float32), patch.shape[1::-1]), (0, 0), 0.8).clip(0, 1)
 
 

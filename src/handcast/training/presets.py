@@ -12,6 +12,7 @@ from handcast.models.compact.config import LayeredConfig
 from handcast.models.encoders import PIXELS, WORDS
 from handcast.models.handworld.config import WAN, HandWorldConfig
 from handcast.models.migration import migrated_config
+from handcast.models.miniature.config import MiniatureConfig
 from handcast.models.motion_base.config import MotionConfig
 from handcast.models.world_base.config import STAGES as WORLD_STAGES
 from handcast.models.world_base.config import Tower
@@ -134,6 +135,18 @@ RECIPES: dict[str, Recipe | WorldRecipe] = {
             Stage("joint", 1400, 32, 1.5e-3, 0.01),
         ),
         validation_examples=256,
+    ),
+    # The published architecture and stages, from random weights, at the size of world-small.
+    "world-paper-small": WorldRecipe(
+        MiniatureConfig(),
+        WorldAugmentation(first_frame=0.3, stride=1),
+        stages=(
+            Stage("video", 4000, 4, 2e-3, 0.01),
+            Stage("action", 5000, 8, 1.5e-3, 0.01),
+            Stage("joint", 3000, 6, 1e-3, 0.01),
+        ),
+        validation_examples=64,
+        validate_every=1000,
     ),
     "world-paper": WorldRecipe(
         HandWorldConfig(),

@@ -1,4 +1,4 @@
-"""The compact model's inputs: relative actions, a squeezed picture, one vector of text, and renders with forearms."""
+"""The small models' inputs: relative actions, a squeezed picture, one vector of text, and renders with forearms."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
@@ -16,13 +16,12 @@ from handcast.hands.skeleton import WRIST, guessed_forearms
 from handcast.media.raster import Light, Mesh
 from handcast.media.video import Box, Video
 from handcast.models.batching import Track, collate, stacked
-from handcast.models.compact.config import SmallConfig
 from handcast.models.compact.pixels import stack_pictures, unstack_pictures
 from handcast.models.compact.warps import warps_of
 from handcast.models.encoders import TextEncoder
 from handcast.models.world_base.actions import Layout
-from handcast.models.world_base.clips import Clip, Clips, Latents, Pictures
-from handcast.models.world_base.config import ConditionMask
+from handcast.models.world_base.clips import Clip, Latents, Pictures
+from handcast.models.world_base.config import ConditionMask, WorldConfig
 from handcast.models.world_base.processor import Processor, render_hands, signed
 
 
@@ -50,8 +49,8 @@ class RelativeLayout(Layout):
         return np.concatenate([wrists, wrists + hands[..., 1:, :] * self._FINGERS], -2)
 
 
-class CompactProcessor(Processor):
-    config: SmallConfig
+class SmallProcessor(Processor):
+    config: WorldConfig
     action_weights = 0.3 / 9, 0.15 / 3, 1 / 3, 0.5 / 60
 
     def crop_box(self, size: Size) -> Box:
@@ -92,18 +91,20 @@ class CompactProcessor(Processor):
     def caveats(self, text: str) -> list[str]:
         return self._text.caveats(text)
 
-    def collate(self, clips: Sequence[Clip], mask: ConditionMask) -> Clips:
-        """For actions, its extras say which hands are observed."""
-        if self.config.has_video_state(mask):
-            return super().collate(clips, mask)._replace(extras=collate([self._extras(clip, mask) for clip in clips]))
-        return super().collate(clips, mask)._replace(extras=stacked([clip.track.valid for clip in clips]))
-
-    def _extras(self, clip: Clip, mask: ConditionMask) -> tuple[Any, ...]:
-        return warps_of(clip.track, clip.intrinsics, self.config.size, mask.now)
-
     @cached_property
     def _text(self) -> TextEncoder:
         return TextEncoder(self.config.encoders, self.text_device)
+
+
+class CompactProcessor(SmallProcessor):
+    def _all_extras(self, clips: Sequence[Clip], mask: ConditionMask) -> Any:
+        """For actions, they say which hands are observed."""
+        if self.config.has_video_state(mask):
+            return collate([self._extras(clip, mask) for clip in clips])
+        return stacked([clip.track.valid for clip in clips])
+
+    def _extras(self, clip: Clip, mask: ConditionMask) -> tuple[Any, ...]:
+        return warps_of(clip.track, clip.intrinsics, self.config.size, mask.now)
 
 
 def forearms(joints: Float[ndarray, "n 21 3"], sides: Int[ndarray, " n"]) -> list[Mesh]:

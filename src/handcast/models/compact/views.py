@@ -12,6 +12,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional as F
 
+from handcast.geometry import invert
 from handcast.geometry.cameras import Intrinsics, Size
 from handcast.models.batching import Array
 
@@ -30,8 +31,8 @@ def grid_intrinsics(K: Intrinsics, size: Size) -> Intrinsics:
     return np.array([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]]) @ K
 
 
-def views_of(T_observed_camera: Float[ndarray, "T 4 4"], K: Intrinsics, size: Size) -> Views:
-    to_grid = grid_intrinsics(K, size)
+def views_of(cameras: Float[ndarray, "T 4 4"], observed: Float[ndarray, "4 4"], K: Intrinsics, size: Size) -> Views:
+    T_observed_camera, to_grid = invert(observed) @ cameras, grid_intrinsics(K, size)
     to_ray = np.linalg.inv(to_grid)
     return Views(to_grid @ T_observed_camera[:, :3, :3] @ to_ray, T_observed_camera[:, :3, 3] @ to_grid.T, to_ray[1])
 

@@ -55,7 +55,7 @@ def warps_of(track: Track, K: Intrinsics, size: Size, now: int) -> Warps:
     carried = moves[..., :3, :3] + (moves[..., :3, 3] / depths)[..., None] * [0, 0, 1]
     radii = _HELD / depths * to_grid[0, 0] * (valid[then, sides] & valid[later, sides])[..., None]
     discs = np.concatenate([(centres / depths @ to_grid.T)[..., :2], radii], -1)
-    return Warps(*views_of(camera, K, size), to_grid @ carried @ to_ray, discs)
+    return Warps(*views_of(camera, camera[now], K, size), to_grid @ carried @ to_ray, discs)
 
 
 def _first_pause(grips: Float[ndarray, "T 2 3"], valid: ndarray, now: int) -> ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from handcast.errors import HandcastError
-from handcast.models.world_base.config import ConditionMask, WorldConfig
+from handcast.models.world_base.config import WorldConfig
 
 WAN = "Wan-AI/Wan2.2-TI2V-5B-Diffusers"
 VAE_STRIDE = 16
@@ -24,9 +24,3 @@ class HandWorldConfig(WorldConfig):
             raise HandcastError(
                 f"size is {list(self.size)}; Wan's VAE needs 16 times latent_size, which is {list(size)}"
             )
-
-    def video_frames(self, mask: ConditionMask) -> int:
-        return self.frames
-
-    def has_video_state(self, mask: ConditionMask) -> bool:
-        return True

@@ -13,12 +13,13 @@ from numpy import ndarray
 from handcast.geometry import invert, transform_points
 from handcast.geometry.cameras import Intrinsics
 from handcast.hands.model import HandModel
-from handcast.media.cutout import Cutout, blend, facing_affine, filled
+from handcast.media.cutout import blend, filled
 from handcast.media.images import Picture
 from handcast.models.batching import Track
 from handcast.models.layered.limbs import Hand, Limb, skin_of
-from handcast.models.layered.outlines import NEAREST, outlines_of
-from handcast.models.layered.sprites import Pixels, Sprite, laid_over, with_alpha
+from handcast.models.layered.outlines import outlines_of
+from handcast.models.layered.sprites import Pixels, laid_over
+from handcast.models.layered.things import Thing
 from handcast.models.world_base.clips import Handled
 
 # Metres that a limb or a thing has gone when its old place starts to be filled in, and when that is complete.
@@ -72,11 +73,9 @@ class Layers:
             side: _Place(outline.limb, _hole(outline.extent, K), _gone(track.joints[:, side], track.valid[:, side]))
             for side, outline in outlines.items()
         }
-        self._thing = None
-        if thing is not None:
-            opacity = Cutout(picture, thing.box).opacity()
-            self._thing = Sprite.cropped(with_alpha(picture, opacity))
-            self._poses, self._radius = invert(track.camera) @ thing.poses, np.ptp(thing.points, axis=0).min() / 2
+        self._thing = thing and Thing(picture, K, track.camera, thing)
+        if thing and self._thing:
+            opacity = self._thing.opacity
             solid = (opacity - sum(outline.extent for outline in outlines.values())).clip(0)
             self._places[_THING] = _Place(solid, _hole(opacity, K), _gone(transform_points(thing.poses, thing.points)))
         holes = [place.hole > 0 for place in self._places.values() if place.gone.any()]
@@ -88,10 +87,7 @@ class Layers:
         # A limb that has not stirred is still a part of the scene.
         sides = sorted((side for side in self._limbs if gone.get(side, 1)), key=lambda side: -self._depths[frame, side])
         sprites = [sprite for side in sides for sprite in self._limbs[side].sprites(frame)]
-        thing = None
-        if self._thing and (gone[_THING] or sprites) and (depth := self._poses[frame, 2, 3]) > NEAREST:
-            matrix = np.vstack([facing_affine(self._K, self._poses[0], self._poses[frame]), [0, 0, 1]])
-            thing = self._thing.moved(matrix, size, depth - self._radius / 2)
+        thing = self._thing.sprite(frame) if self._thing and (gone[_THING] or sprites) else None
         return Frame(*self._scene(*gone.values()), laid_over(sprites, size, thing, is_drawn=bool(gone.get(_THING))))
 
     def _without(self, *shares: float) -> tuple[Picture, Float[ndarray, "height width"]]:

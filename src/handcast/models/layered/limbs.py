@@ -14,11 +14,12 @@ from numpy import ndarray
 
 from handcast.geometry import invert, project, transform_points, unit
 from handcast.geometry.cameras import Intrinsics, in_front
+from handcast.geometry.hulls import face_normals
 from handcast.hands.skeleton import MIDDLE_KNUCKLE, WRIST, guessed_forearms
 from handcast.media.images import Picture
 from handcast.media.raster import Light, Mesh, render
 from handcast.models.layered.arms import OVERLAP, Arm
-from handcast.models.layered.outlines import NEAREST, Outline, likely_skin
+from handcast.models.layered.outlines import NEAREST, Outline, likely_skin, skin_likeness
 from handcast.models.layered.sprites import Sprite, with_alpha
 
 # For a picture that shows no hand: a skin's colour, against the average of a scene in the same light.
@@ -137,13 +138,11 @@ def _vertex_colours(picture: Picture, K: Intrinsics, hand: Hand, outline: Outlin
     """The picture's, for those that face the camera and have about the skin's colour, and the skin's for the rest."""
     vertices = hand.vertices[0]
     colours, seen = _sampled(picture, K, vertices, outline)
-    corners, normals = vertices[hand.faces], np.zeros_like(vertices)
-    np.add.at(normals, hand.faces, np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])[:, None])
+    normals = np.zeros_like(vertices)
+    np.add.at(normals, hand.faces, face_normals(vertices[hand.faces])[:, None])
     normals = unit(normals + 1e-12)
     shade = _LIGHT.ambient + (normals @ _LIGHT.lamps.T).clip(0).sum(-1, keepdims=True)
-    ratios = np.log((colours + 10) / (skin + 10))
-    unlike = np.square(ratios.mean(-1) / 0.5) + np.square(ratios.std(-1) / 0.12)
-    trust = (seen * np.exp(-unlike) * (-3 * (normals * unit(vertices)).sum(-1)).clip(0, 1))[:, None]
+    trust = (seen * skin_likeness(colours, skin) * (-3 * (normals * unit(vertices)).sum(-1)).clip(0, 1))[:, None]
     return (trust * colours / shade + (1 - trust) * skin / 0.92) / 255
 
 

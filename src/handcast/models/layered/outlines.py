@@ -54,6 +54,7 @@ def outlines_of(picture: Picture, K: Intrinsics, hands: dict[int, Float[ndarray,
     labels[np.any(list(cores.values()), 0) | bones] = cv2.GC_FGD
     # What a hand holds is as unlike the scene as the hand is, so around the fingers only skin counts.
     fingers = np.any([sketch.fingers(hand, 0.04) for hand in hands.values()], 0)
+    fingers &= ~np.any([sketch.cuff(hand, forearms[side]) for side, hand in hands.items()], 0)
     found = _cut(small, labels) & (~fingers | _skin_like(small, bones))
 
     gaps = np.stack(
@@ -63,7 +64,7 @@ def outlines_of(picture: Picture, K: Intrinsics, hands: dict[int, Float[ndarray,
     for number, (side, hand) in enumerate(hands.items()):
         own = _joined(found & (gaps.argmin(0) == number), limb(side, 0.002, 0.005))
         masks = (_enlarged(mask, picture.shape[:2]) for mask in (own, own | sketch.hand(hand, 0.01)))
-        outlines[side] = Outline(next(masks), next(masks), forearms[side])
+        outlines[side] = Outline(next(masks), next(masks), _centred(sketch, hand, forearms[side], own))
     return outlines
 
 
@@ -85,6 +86,10 @@ class _Sketch:
         """Their outer two bones."""
         chains = joints[1:].reshape(5, 4, 3)
         return self._lines(chains[:, 1:3].reshape(-1, 3), chains[:, 2:].reshape(-1, 3), radius)
+
+    def cuff(self, joints: Float[ndarray, "21 3"], way: Float[ndarray, "3"]) -> Mask:
+        """Where a sleeve may end."""
+        return self._lines(joints[[WRIST]], joints[[WRIST]] - 0.04 * way, 0.05)
 
     def core(self, joints: Float[ndarray, "21 3"], way: Float[ndarray, "3"]) -> Mask:
         """What is surely the limb, even if the joints are a little off."""
@@ -121,6 +126,13 @@ def _likeliest(sketch: _Sketch, joints: ndarray, ways: Float[ndarray, "turns 3"]
     return ways[(scores - 0.04 * (_TURNS / _TURN_SPREAD) ** 2).argmax()]
 
 
+def _centred(sketch: _Sketch, joints: ndarray, way: Float[ndarray, "3"], limb: Mask) -> ndarray:
+    """The way nearby that covers the most of a limb, and the least of anything else."""
+    ways, gains = _turned(joints, way), np.where(limb, 1, -1)
+    scores = np.array([gains[sketch.arm(joints, turned, 0.045)].sum() for turned in ways])
+    return ways[(scores - 0.002 * gains.size * (_TURNS / _TURN_SPREAD) ** 2).argmax()]
+
+
 def _cut(picture: Picture, labels: ndarray) -> Mask:
     # Only the surroundings of the limbs, which is quicker and tells their colours from the nearest scene.
     left, top, width, height = cv2.boundingRect((labels != cv2.GC_BGD).astype(np.uint8))
@@ -139,6 +151,12 @@ def likely_skin(colours: Float[ndarray, "n 3"]) -> Float[ndarray, "m 3"]:
     red, green, blue = colours.T + 10.0
     warm = (red > 1.08 * green) & (red > 1.25 * blue)
     return colours[warm] if warm.sum() > 0.15 * len(colours) else colours
+
+
+def skin_likeness(colours: Float[ndarray, "*n 3"], skin: Float[ndarray, "3"]) -> Float[ndarray, " *n"]:
+    """From 0 to 1, and mostly by hue."""
+    ratios = np.log((colours + 10) / (skin + 10))
+    return np.exp(-np.square(ratios.mean(-1) / 0.5) - np.square(ratios.std(-1) / 0.12))
 
 
 def _skin_like(picture: Picture, bones: Mask) -> Mask:

@@ -9,7 +9,6 @@ from numpy import ndarray
 
 from handcast.data.cache import cached
 from handcast.errors import HandcastError
-from handcast.geometry import invert
 from handcast.geometry.cameras import Size
 from handcast.hands.registry import hand_model
 from handcast.media.video import Video
@@ -22,7 +21,7 @@ from handcast.models.world_base.config import GROUP, ConditionMask
 # Of a video: by default at most; and the fewest and the most that can be asked for.
 USUAL_ROWS, _FEWEST_ROWS, _MOST_ROWS = 480, 16, 2160
 # In the cache's keys. It rises with any change to how layers look.
-_LOOK = 1
+_LOOK = 2
 
 
 class LayeredProcessor(CompactProcessor):
@@ -59,5 +58,5 @@ class LayeredProcessor(CompactProcessor):
             return (255 * self.shrunk(frames) + 0.5).clip(0, 255).astype(np.uint8)
 
         key = "layers", _LOOK, config.hand_model, picture, clip.intrinsics, *track, *(thing or ())
-        views = views_of(invert(track.camera[0]) @ track.camera, clip.intrinsics, config.size)
+        views = views_of(track.camera, track.camera[0], clip.intrinsics, config.size)
         return cached(key, layers) / np.float32(255), views

@@ -11,7 +11,7 @@ from numpy import ndarray
 from scipy.interpolate import make_interp_spline
 
 from handcast.errors import HandcastError
-from handcast.geometry import invert, resize_intrinsics
+from handcast.geometry import resize_intrinsics
 from handcast.hands.registry import hand_model
 from handcast.media.images import Picture, resize
 from handcast.models.batching import Track, collate, to_device
@@ -23,7 +23,6 @@ from handcast.models.layered.network import LayeredNetwork
 from handcast.models.layered.processor import LayeredProcessor
 from handcast.models.world_base.clips import Clip, Clips, Pictures
 from handcast.models.world_base.config import GROUP
-from handcast.models.world_base.processor import Processor
 from handcast.models.world_base.sampler import Request
 
 # A video is held in memory, at three bytes for each of these.
@@ -64,15 +63,15 @@ class LayeredSampler(CompactSampler):
         processor, part, K = self.processor, track.at(numbers), request.intrinsics
         rgb, hands = map(processor.encode, (resize(picture, self.config.size)[None], processor.render(part, K)))
         clip = Clip(rgb, hands, part, processor.layout(track.camera[0], request.up), self._prompt(request.text), K)
-        views = views_of(invert(track.camera[0]) @ part.camera[::GROUP], K, self.config.size)
-        clips = Processor.collate(processor, [clip], self.config.filming)
+        views = views_of(part.camera[::GROUP], track.camera[0], K, self.config.size)
+        clips = processor.batched([clip], self.config.filming)
         return clips._replace(extras=collate([(processor.shrunk(keys), views)]))
 
     def _finished(
         self, layers: Layers, keys: dict[int, Frame], track: Track, request: Request, number: int, fields: ndarray
     ) -> Picture:
         frame = keys.get(number) or layers.at(number)
-        views = views_of(invert(track.camera[:1]) @ track.camera[number], request.intrinsics, self.config.size)
+        views = views_of(track.camera[[number]], track.camera[0], request.intrinsics, self.config.size)
         batch: Any = collate([(self.processor.shrunk([frame]), views, fields[None])])
         return _enlarged(frame, Effects(*(x[0, 0].permute(1, 2, 0).numpy() for x in painted(*batch).effects)))
 

@@ -17,12 +17,13 @@ from handcast.data.target import Target
 from handcast.data.viewpoint import viewpoint_caveats
 from handcast.errors import HandcastError
 from handcast.files import PathLike
+from handcast.geometry import transform_points
 from handcast.grounding.depth import Scene
 from handcast.grounding.detector import PROPOSER, OpenVocabularyDetector, ThingDetector
 from handcast.grounding.sentence import read_instruction
 from handcast.grounding.targets import Grounding, ground
 from handcast.media.images import Picture
-from handcast.models.batching import to_device
+from handcast.models.batching import collate, to_device
 from handcast.models.decoders import find_decoder
 from handcast.models.inputs import AIMS, INPUTS
 from handcast.models.inputs.observation import Observation
@@ -166,6 +167,20 @@ class MotionModel:
             instruction = instruction if destination is None else replace(instruction, destination=None)
             grounding = ground(Scene(past, picture), instruction, self.detector)
         return grounding if destination is None else grounding._replace(destination=Target(np.asarray(destination)))
+
+    @torch.no_grad()
+    def guess_point(self, episode: Episode, text: str | None = None) -> np.ndarray:
+        """The model's own guess of `point`, from the last picture and the sentence.
+
+        It holds only for pictures like those that it was trained on with points, and it always points at something.
+        """
+        last = last_observed(episode, text)
+        observation = self.observe(episode, last.text)
+        if "image" not in observation.inputs or not self.config.data.pictured_points:
+            raise HandcastError("a guess needs a picture, and a model that was trained on pictures with points")
+        encodings = self.sampler.encode(to_device(collate([observation.in_camera()]), self.device))
+        guess = encodings[self.sampler.decoder.readers[0]].guessed_point[:, :3].cpu().numpy()
+        return transform_points(last.T_world_camera[0], guess)[0]
 
     def observe(self, past: Episode, text: str, **given: Any) -> Observation:
         """The first half of `predict`."""

@@ -6,5 +6,8 @@ from pydantic import Field
 
 from handcast.models.compact.config import CompactConfig, LayeredConfig
 from handcast.models.handworld.config import HandWorldConfig
+from handcast.models.miniature.config import MiniatureConfig
 
-AnyWorldConfig = Annotated[HandWorldConfig | LayeredConfig | CompactConfig, Field(discriminator="architecture")]
+AnyWorldConfig = Annotated[
+    HandWorldConfig | MiniatureConfig | LayeredConfig | CompactConfig, Field(discriminator="architecture")
+]

@@ -36,9 +36,6 @@ def handled(last: Episode, motion: Episode | Prediction, future: Episode, K: Int
     if future.T_world_object is None or future.object_points is None or not _same_picture(seen, last):
         return None
     target = motion.target if isinstance(motion, Prediction) else None
-    # Of a bare point, only a placeholder's corners are known, and those would tear a piece out of the picture.
-    if target is not None and target.box is None and len(future.object_points) <= 8:
-        return None
     assert motion.T_world_object is not None
     rest = motion.T_world_object.reshape(-1, 4, 4)[0] if target is None else target.pose(seen)
     T_camera_motion, camera = invert(seen.T_world_camera[-1].astype(float)), last.T_world_camera[0]
@@ -46,7 +43,9 @@ def handled(last: Episode, motion: Episode | Prediction, future: Episode, K: Int
     outline = transform_points(rest, future.object_points)
     if target is not None and target.box is not None:
         outline = target.corners(known_or_guessed(seen.intrinsics, seen.size), seen.T_world_camera[-1])
-    return Handled.around(transform_points(T_camera_motion, outline), poses, future.object_points, K, size)
+    thing = Handled.around(transform_points(T_camera_motion, outline), poses, future.object_points, K, size)
+    # The guessed box around a bare point would tear a piece out of the picture.
+    return thing if thing and (thing.has_surface or target is None or target.box is not None) else None
 
 
 def _same_picture(first: Episode, second: Episode) -> bool:

@@ -23,6 +23,8 @@ from handcast.models.handworld.sampler import HandWorldSampler
 from handcast.models.layered.network import LayeredNetwork
 from handcast.models.layered.processor import LayeredProcessor
 from handcast.models.layered.sampler import LayeredSampler
+from handcast.models.miniature.network import MiniatureNetwork
+from handcast.models.miniature.processor import MiniatureProcessor
 from handcast.models.world.config import AnyWorldConfig
 from handcast.models.world_base.config import STAGES, WorldConfig
 from handcast.models.world_base.network import KIND, WorldNetwork
@@ -43,6 +45,7 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "handworld": Architecture(HandWorldNetwork, HandWorldProcessor, HandWorldSampler, "world-paper"),
+    "miniature": Architecture(MiniatureNetwork, MiniatureProcessor, HandWorldSampler, "world-paper-small"),
     "layered": Architecture(LayeredNetwork, LayeredProcessor, LayeredSampler, "world-small"),
     "compact": Architecture(CompactNetwork, CompactProcessor, CompactSampler, "world-small"),
 }

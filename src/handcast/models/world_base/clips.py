@@ -27,6 +27,11 @@ class Handled(NamedTuple):
     # In its own frame.
     points: Float[ndarray, "n 3"]
 
+    @property
+    def has_surface(self) -> bool:
+        """Whether its points are more than the corners of a box that was guessed."""
+        return len(self.points) > 8
+
     @staticmethod
     def of(episode: Episode, frames: ndarray, K: Intrinsics, size: Size) -> "Handled | None":
         """Over some frames of an episode, if it has a thing that is in view in the first."""

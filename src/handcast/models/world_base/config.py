@@ -1,6 +1,5 @@
 """The sizes and choices that a checkpoint records, and which frames a task observes."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ class Tower:
 
 @_STRICT
 @dataclass(frozen=True, kw_only=True)
-class WorldConfig(ABC):
+class WorldConfig:
     """The defaults are the released model's."""
 
     architecture: str
@@ -90,13 +89,13 @@ class WorldConfig(ABC):
         if any(side % self.patch for side in self.latent_size):
             raise HandcastError(f"latent_size is {list(self.latent_size)}; give multiples of the patch, {self.patch}")
 
-    @abstractmethod
     def video_frames(self, mask: ConditionMask) -> int:
         """The frames of a clip that the video branch covers under a mask."""
+        return self.frames
 
-    @abstractmethod
     def has_video_state(self, mask: ConditionMask) -> bool:
         """Whether the video is among what is denoised under a mask."""
+        return True
 
     @property
     def history(self) -> int:

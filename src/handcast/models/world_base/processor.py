@@ -102,6 +102,13 @@ class Processor(ABC):
         return whole
 
     def collate(self, clips: Sequence[Clip], mask: ConditionMask) -> Clips:
+        return self.batched(clips, mask)._replace(extras=self._all_extras(clips, mask))
+
+    def _all_extras(self, clips: Sequence[Clip], mask: ConditionMask) -> Any:
+        return None
+
+    def batched(self, clips: Sequence[Clip], mask: ConditionMask) -> Clips:
+        """Without the extras."""
         rgb, hands, texts = zip(*((clip.rgb, clip.hands, clip.text) for clip in clips), strict=True)
         actions = stacked([clip.layout.encode(clip.track) for clip in clips])
         return Clips(mask, torch.stack(rgb), torch.stack(hands), actions, stacked([*map(self.padded, texts)]))
