@@ -18,9 +18,9 @@ from pathlib import Path
 import trimesh
 
 from handcast import HandcastError, export_to, read, read_surface, simulate
+from handcast.data.captions import read_captions
 from handcast.readers import find_recordings, read_clips
 from handcast.readers.sources import Companions
-from handcast.tracking.captions import read_captions
 from handcast.training.presets import RECIPES, find_recipe
 
 ODD = [

@@ -7,7 +7,7 @@ import handcast
 
 LAYERS = [
     {"errors"},
-    {"files", "limits", "parallel", "progress"},
+    {"clusters", "files", "limits", "parallel", "progress"},
     {"downloads", "pickles", "tables"},
     {"geometry"},
     {"hands", "media"},
@@ -15,7 +15,7 @@ LAYERS = [
     {"grounding"},
     {"readers", "tracking", "simulation"},
     {"models"},
-    {"training", "evaluation", "export", "live"},
+    {"training", "evaluation", "export", "live", "curation", "windows"},
     {"papers"},
     {"viewer"},
     {"cli"},

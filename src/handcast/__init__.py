@@ -5,6 +5,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from handcast.curation import curate as curate
+    from handcast.curation import inspect as inspect
     from handcast.data import Dataset as Dataset
     from handcast.data import Episode as Episode
     from handcast.data import Prediction as Prediction
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from handcast.tracking import track as track
     from handcast.training import train as train
     from handcast.viewer import Viewer as Viewer
+    from handcast.windows import Windows as Windows
 
 # ONNX Runtime, and the model hub's client and its downloader, report on their use unless these are set as they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -34,8 +37,11 @@ _HOMES = {
     "Live": "live",
     "Prediction": "data",
     "Viewer": "viewer",
+    "Windows": "windows",
+    "curate": "curation",
     "evaluate": "evaluation",
     "export_to": "export",
+    "inspect": "curation",
     "load": "models",
     "read": "readers",
     "read_surface": "readers.surfaces",

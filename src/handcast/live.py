@@ -94,7 +94,8 @@ class Live:
             detector, K = self._detector or detector_for(threads=2), resize_intrinsics(K, picture.shape[:2], size)
             self._tracker = LiveTracker(detector, K, size, self._length, self._fps)
         (joints, valid), camera, known = self._tracker.step(resize(picture, size), elapsed * self._fps)
-        now = Episode(joints[None], valid[None], camera[None], source="model-labelled", camera_translation_known=known)
+        joints, tracked = joints[None], dict[str, Any](source="model-labelled", camera_translation_known=known)
+        now = Episode(joints, valid[None], camera[None], **tracked, _vetted=joints)
         return self._forecast(now, picture, time)
 
     def push_joints(
@@ -107,7 +108,9 @@ class Live:
     ) -> Prediction:
         """Forecast from a headset's own 2×21×3 joints, in metres in its world."""
         fields: list[Any] = [None if x is None else np.array(x)[None] for x in (joints, valid, T_world_camera)]
-        return self._forecast(Episode(*fields), None if picture is None else as_picture(picture), self._timed(time)[0])
+        # Only the first hands are judged: a stream is not to end at one odd frame.
+        now = Episode(fields[0], fields[1], fields[2], _vetted=fields[0] if self._last_seen else None)
+        return self._forecast(now, None if picture is None else as_picture(picture), self._timed(time)[0])
 
     def _timed(self, time: float | None) -> tuple[float, float]:
         """A frame's time, and the seconds since the last."""

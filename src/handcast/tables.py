@@ -25,6 +25,8 @@ class Table(NamedTuple):
     delimiter: str
     # At least as many as there are rows.
     lines: int
+    # The header's other names.
+    unused: list[str]
 
 
 def read_text(path: Path) -> str:
@@ -36,8 +38,11 @@ def read_text(path: Path) -> str:
     raise HandcastError(f'{path} is not UTF-8, UTF-16 or Windows-1252 text; save it as "CSV UTF-8"')
 
 
-def read_columns(path: Path, columns: Sequence[str]) -> Table:
-    """The header is the row that names most of the columns, in any letter case. Errors do not name the file."""
+def read_columns(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Table:
+    """The header is the row that names most of the columns, in any letter case. Errors do not name the file.
+
+    The cells of the `optional` columns follow the others, and are empty if there is no such column.
+    """
     lines = io.StringIO(read_text(path), newline=None).readlines()
     headers = (
         (sum(name in cells for name in columns), -number, delimiter, cells)
@@ -50,19 +55,21 @@ def read_columns(path: Path, columns: Sequence[str]) -> Table:
         wanted = " and ".join(columns) if len(columns) < 3 else f"{', '.join(columns[:3])} and so on"
         raise HandcastError(f"it has no header row with the columns {wanted}; add one")
     rows = _rows(lines, -above, delimiter)
-    header = [cell.strip().casefold() for cell in next(rows)[1]]
-    for name in (name for name in columns if header.count(name) != 1):
+    names = [cell.strip() for cell in next(rows)[1]]
+    header, wanted_names = [name.casefold() for name in names], (*columns, *optional)
+    for name in (name for name in wanted_names if header.count(name) > 1 or (name in columns and name not in header)):
         raise HandcastError(f"its header must name one column {name}, and names {header.count(name)}; mend it")
-    places = [header.index(name) for name in columns]
+    places = [header.index(name) if name in header else None for name in wanted_names]
 
     def chosen() -> Iterator[tuple[int, list[str]]]:
         for line, cells in rows:
             if any(map(str.strip, cells[len(header) :])):
                 raise HandcastError(f"line {line} has more cells than the header; put quotes around its text")
             cells += [""] * (len(header) - len(cells))
-            yield line, [cells[place] for place in places]
+            yield line, ["" if place is None else cells[place] for place in places]
 
-    return Table(chosen(), delimiter, len(lines) + above - 1)
+    unused = [name for name in names if name and name.casefold() not in wanted_names]
+    return Table(chosen(), delimiter, len(lines) + above - 1, unused)
 
 
 def _rows(lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:

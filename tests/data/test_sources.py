@@ -221,3 +221,27 @@ def test_lists_and_masks_pick_episodes(dataset):
     assert dataset[[]] == [] and dataset[np.int64(2)].name == "take-2"
     with pytest.raises(TypeError, match="list of numbers"):
         dataset["take-1"]
+
+
+def test_timed_captions_and_subtitles_become_spans_and_can_arrive_later(track):
+    clip("p/clips/a.mp4", 0, 30)
+    clip("p/clips/b.mp4", 1, 30)
+    Path("captions.csv").write_text("video;start;end;text\na;0;0,5;pour\na;0,5;;stir\na;9;10;late")
+    _, notes, _ = track("p/clips", "p/data", "--captions", "captions.csv")
+    assert "1 captions that start later" in notes
+    Path("p/clips/b.srt").write_text("1\n00:00:00,200 --> 00:00:00,600\nwipe\n")
+    assert track()[::2] == (0, [])
+    assert [e.spans for e in Dataset("p/data")] == [((0, 0.5, "pour"), (0.5, 1, "stir")), ((0.2, 0.6, "wipe"),)]
+    Path("p/clips/b.srt").write_text("1\n00:00:00,200 --> 00:00:00,600\nrinse\n")
+    assert "handcast curate" in track()[1]
+
+
+def test_overlays_are_written_once_and_again_for_a_replaced_video(track):
+    clip("p/clips/a.mp4", 0)
+    clip("p/clips/more/b.mov", 1)
+    files = [Path("p/data/overlays", name) for name in ("a.mp4", "more/b.mov.mp4")]
+    assert track("p/clips", "p/data", "--overlays")[0] == 0
+    before = [file.read_bytes() for file in files]
+    clip("p/clips/a.mp4", 20)
+    assert track("p/clips", "p/data", "--overlays")[::2] == (0, ["a.mp4"])
+    assert [file.read_bytes() == old for file, old in zip(files, before, strict=True)] == [False, True]

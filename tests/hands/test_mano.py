@@ -5,6 +5,7 @@ import pickle
 import sys
 import types
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -18,7 +19,7 @@ from handcast import HandcastError
 from handcast.hands.mano import Mano
 from handcast.hands.registry import hand_model
 from handcast.hands.template import template
-from handcast.pickles import read_pickle
+from handcast.pickles import read_joblib, read_pickle
 
 OURS = [0, 13, 14, 15, 16, 1, 2, 3, 17, 4, 5, 6, 18, 10, 11, 12, 19, 7, 8, 9, 20]
 TIPS, PARENTS = [744, 320, 443, 554, 671], [-1, 0, 1, 2, 0, 4, 5, 0, 7, 8, 0, 10, 11, 0, 13, 14]
@@ -190,3 +191,51 @@ def test_a_pickle_that_names_anything_else_is_refused_unrun(tmp_path):
     (tmp_path / "cut.pkl").write_bytes(pickle.dumps(np.zeros(99))[:50])
     with pytest.raises(HandcastError, match="cut short"):
         read_pickle(tmp_path / "cut.pkl")
+
+
+def gripping(frames):
+    """Parameters of hands whose fingers bend little, and their fingertips by the paper's equations."""
+    values = (parameters(1, frames) * torch.tensor([1.0] * 3 + [0.2] * 55 + [1.0] * 3)).numpy()
+    left = made_up("LEFT")
+    left["shapedirs"][:, 0] *= -1
+    models = left, made_up("RIGHT")
+    return values, np.array([[by_the_paper(*pair)[TIPS] for pair in zip(models, row, strict=True)] for row in values])
+
+
+def test_hamers_rows_are_mirrored_for_a_left_hand_and_placed_for_the_true_lens(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HANDCAST_MANO", str(folder))
+    values, tips = (x[:, 1] for x in gripping(3))
+    turns = Rotation.from_rotvec(values[:, :48].reshape(-1, 3)).as_matrix().reshape(3, 16, 3, 3)
+    arrays = {"global_orient": turns[:, :1], "hand_pose": turns[:, 1:], "betas": values[:, 48:58]}
+    arrays |= {"cam_t": [[0.1, 0.1, 25]] * 3, "is_right": [1, 0, 1], "frame": [0, 0, 2]}
+    np.savez(tmp_path / "far.npz", **arrays)
+    with pytest.raises(HandcastError, match=r"25 m away.*focal_length"):
+        handcast.read(tmp_path / "far.npz")
+    np.savez(tmp_path / "a.npz", **arrays, focal_length=25000, intrinsics=[[500, 0, 320], [0, 500, 240], [0, 0, 1]])
+    episode = handcast.read(tmp_path / "a.npz")
+    assert (
+        episode.valid.tolist() == [[True, True], [False, False], [False, True]] and episode.source == "model-labelled"
+    )
+    wanted = (tips - values[:, None, 58:]) * np.array([[1, 1, 1], [-1, 1, 1], [1, 1, 1]])[:, None] + [0.1, 0.1, 0.5]
+    np.testing.assert_allclose(episode.joints[[0, 0, 2], [1, 0, 1], 4::4], wanted, atol=1e-5)
+
+
+def test_hawors_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HANDCAST_MANO", str(folder))
+    (values, tips), valid = gripping(4), np.array([[1, 0, 1, 1], [1, 1, 1, 1]], bool)
+    turn, pose, shape, shift = torch.tensor(values).transpose(0, 1).split([3, 45, 10, 3], -1)
+    (tmp_path / "SLAM").mkdir()
+    joblib.dump([shift, turn, pose, shape, valid], tmp_path / "world_space_res.pth")
+    path = np.tile([1.0, 2, 3, 0, 0, np.sin(0.1), np.cos(0.1)], (4, 1))
+    np.savez(tmp_path / "SLAM/hawor_slam_w_scale_0_4.npz", traj=path, scale=0.1, img_focal=600, img_center=[320, 240])
+    episode = handcast.read(tmp_path)
+    np.testing.assert_allclose(episode.joints[:, :, 4::4][valid.T], tips[valid.T], atol=1e-5)
+    np.testing.assert_allclose(episode.T_world_camera[0, 1], [np.sin(0.2), np.cos(0.2), 0, 0.2], atol=1e-6)
+    assert (episode.valid == valid.T).all() and episode.intrinsics[0].tolist() == [600, 0, 320]
+
+
+@pytest.mark.parametrize("contents", [os.getcwd, np.array([os.getcwd])])
+def test_a_joblib_file_runs_nothing(tmp_path, contents):
+    joblib.dump([contents], tmp_path / "a.pth")
+    with pytest.raises(HandcastError, match=r"only (arrays|numbers) are opened"):
+        read_joblib(tmp_path / "a.pth")

@@ -44,7 +44,7 @@ def test_other_hdf5_and_npz_files_are_told_apart(tmp_path):
     h5py.File(tmp_path / "a.h5", "w").close()
     np.savez(tmp_path / "a.npz", joints=np.zeros(3))
     np.savez(tmp_path / "pickle.npz", joints=np.array([{}]))
-    for name, message in [("a.h5", "EgoDex"), ("a.npz", "not a handcast motion"), ("pickle.npz", "allow_pickle")]:
+    for name, message in [("a.h5", "EgoDex"), ("a.npz", "T×2×J×3"), ("pickle.npz", "allow_pickle")]:
         with pytest.raises(HandcastError, match=message):
             handcast.read(tmp_path / name)
 

@@ -116,3 +116,18 @@ def test_forecasts_start_from_the_hands_in_a_real_video_and_a_real_photo(cli, re
         possible = hand.joints(shape, replace(pose, fingers=hand.limited(pose.fingers))).numpy()[-1]
         assert valid[-1].any() and np.abs(possible - joints[-1])[valid[-1]].max() < 0.02
         assert np.abs(np.load(out / "motion.npz")["joints"][0, 0] - possible)[valid[-1]].max() < 0.004
+
+
+def test_an_array_of_frames_is_tracked_as_its_file_is(real_data):
+    clip = real_data / "egodex/charge_uncharge_airpods/45.mp4"
+    frames = list(VideoFile.open(clip)[:8].frames((540, 960)))
+    episode, slow = handcast.track(frames, fov=105), handcast.track(np.stack(frames[::2]), fov=105, fps=15)
+    assert (len(episode), len(slow), len(handcast.track(frames[0], fov=105))) == (8, 7, 1)
+    assert episode.valid.all() and np.abs(episode.joints[:7] - slow.joints).mean() < 0.015
+    assert np.abs(episode.joints - handcast.track(clip, fov=105).joints[:8]).mean() < 0.015
+
+
+@pytest.mark.parametrize("frames", [np.zeros((2, 48, 64, 3)), np.zeros((2, 3, 48, 64), np.uint8), []])
+def test_frames_of_another_kind_are_refused(frames):
+    with pytest.raises(HandcastError, match="uint8 RGB"):
+        handcast.track(frames)

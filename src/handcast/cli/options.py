@@ -54,6 +54,14 @@ Detector = Annotated[
     str | None,
     arg(metavar="NAME", help="A hub id or a folder in place of the detector that finds the sentence's thing, or none."),
 ]
+Cluster = Annotated[
+    str | None,
+    arg(
+        metavar="ADDRESS",
+        help="Share the files among a cluster whose machines see them at the same paths: tcp://HOST:PORT for Dask, "
+        "and ray://HOST:PORT or ray for Ray.",
+    ),
+]
 Horizon = Annotated[int | Literal["auto"] | None, arg(metavar="FRAMES|auto")]
 Index = Annotated[int, arg(help="Which episode of a data set.")]
 Split = Annotated[

@@ -4,6 +4,7 @@ import json
 import math
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,19 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         if sum(_declared_bytes(archive, name) for name in names) > MOST_BYTES:
             raise HandcastError(f"{path} unpacks to over the limit of {MOST_BYTES >> 30} GiB; split it up")
         return {name.removesuffix(".npy"): npy.read_array(archive.open(name), allow_pickle=False) for name in names}
+
+
+def read_array(path: Path) -> np.ndarray:
+    """An .npy file. It is mapped, so a header cannot ask for more than the file holds."""
+    with parsing(path, "an .npy file of numbers", EOFError):
+        return npy.open_memmap(require_file(path), "r")
+
+
+def archive_names(path: Path) -> set[str]:
+    """Of the arrays in an .npz file; none if it cannot be opened."""
+    with suppress(HandcastError, OSError, zipfile.BadZipFile), zipfile.ZipFile(require_file(path)) as archive:
+        return {name.removesuffix(".npy") for name in archive.namelist()}
+    return set()
 
 
 def write_episode(path: Path, episode: Episode) -> None:

@@ -6,7 +6,8 @@ docs/data.md gives the layout.
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Sequence
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, overload
@@ -37,7 +38,9 @@ class Dataset(Sequence[Episode]):
     def _open(self, path: Path, manifest: dict[str, Any]) -> None:
         self.path, self._links = path, manifest["links"]
         self.fingerprint: str = manifest["fingerprint"]
-        self._bytes = {name: _map(self.path / name, manifest["bytes"][name]) for name in FILES}
+        maps = {name: _map(self.path / name, size) for name in FILES if (size := manifest["bytes"][name])}
+        self._maps = list(maps.values())
+        self._bytes = {name: np.frombuffer(maps.get(name, b""), np.uint8) for name in FILES}
         self._index = self._bytes[INDEX].view(INDEX_ROW)
         if manifest["dropped"]:
             self._index = np.delete(self._index, manifest["dropped"])
@@ -97,6 +100,17 @@ class Dataset(Sequence[Episode]):
         except (ValueError, KeyError, TypeError) as error:
             raise HandcastError(f"{self.path}: episode {index} is damaged; copy it again") from error
 
+    def __iter__(self) -> Iterator[Episode]:
+        return self.stream(range(len(self)))
+
+    def stream(self, indices: Iterable[int]) -> Iterator[Episode]:
+        """Some episodes in turn. The pages that were read are given back, so a pass takes no more memory than a few."""
+        for count, index in enumerate(indices, 1):
+            yield self[index]
+            if count % 64 == 0 and hasattr(mmap, "MADV_DONTNEED"):
+                for mapped in self._maps:
+                    mapped.madvise(mmap.MADV_DONTNEED)
+
     def _record(self, index: int | np.integer) -> dict[str, Any]:
         start, stop, _ = self._index[int(index)]
         return json.loads(self._bytes[RECORDS][start:stop].tobytes())
@@ -123,9 +137,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return {"format": FORMAT, "dropped": [], "links": {}} | manifest
 
 
-def _map(path: Path, size: int) -> np.ndarray:
-    if size == 0:
-        return np.empty(0, np.uint8)
+def _map(path: Path, size: int) -> mmap.mmap:
     if not path.is_file() or path.stat().st_size < size:
         raise HandcastError(f"{path} is missing or cut short; copy the data set again")
-    return np.asarray(np.memmap(path, np.uint8, "r", shape=(size,)))
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)

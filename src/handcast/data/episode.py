@@ -9,10 +9,12 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from handcast.data.checks import MOMENTS, Source, checked_fields
+from handcast.data.showing import episode_html
 from handcast.data.viewpoint import with_head
 from handcast.errors import HandcastError
 from handcast.geometry import invert, rigid, transform_points
 from handcast.geometry.cameras import Intrinsics, Size
+from handcast.hands.orders import require_anatomy
 from handcast.media.images import Picture
 from handcast.media.video import Video
 
@@ -98,10 +100,15 @@ class Episode:
     end_frame: int | None = None
     # Skips the checks, for values that come from an episode which passed them.
     _checked: InitVar[bool] = False
+    # Joints whose anatomy is not to be judged. `replace` hands on an episode's own: a few frames of it may be odd.
+    _vetted: InitVar[Any] = property(lambda self: self.joints)  # noqa: RUF009
 
-    def __post_init__(self, _checked: bool) -> None:
+    def __post_init__(self, _checked: bool, _vetted: object) -> None:
         if not _checked:
+            is_foreign = self.joints is not _vetted and self.source in ("measured", "model-labelled")
             vars(self).update(checked_fields(vars(self)))
+            if is_foreign:
+                require_anatomy(self.joints, self.valid)
         vars(self)["spans"] = tuple(Span(float(a), float(b), str(text)) for a, b, text in self.spans)
 
     @classmethod
@@ -114,6 +121,9 @@ class Episode:
 
     def __repr__(self) -> str:
         return f"Episode({self.name!r}, {len(self)} frames at {self.fps:g} fps, text={self.text!r})"
+
+    def _repr_html_(self) -> str:
+        return episode_html(self)
 
     def __getitem__(self, frames: slice) -> Self:
         if not isinstance(frames, slice):
@@ -228,7 +238,8 @@ class Episode:
             contacts = transform_points(T_new_world, contacts) * contacts.any(-1, keepdims=True)
         return replace(
             self,
-            joints=transform_points(T_new_world, self.joints),
+            joints=(joints := transform_points(T_new_world, self.joints)),
+            _vetted=joints,
             T_world_camera=T_new_world @ self.T_world_camera,
             causal_joints=moved(self.causal_joints),
             causal_T_world_camera=None if causal is None else T_new_world @ causal,

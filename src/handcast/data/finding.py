@@ -16,7 +16,7 @@ from handcast.progress import note
 OVERLAY, GENERATED = "overlay.mp4", "video.mp4"
 ROBOT_TYPE = "human_hands"
 # Files that lie among footage and are plainly something else. Any other that is not read is named.
-_NOT_VIDEO = ".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".srt", ".vtt", ".npz", ".hdf5", ".glb", ".bvh"
+_NOT_VIDEO = ".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".srt", ".vtt", ".npz", ".npy", ".hdf5", ".glb", ".bvh"
 
 
 def files_under(source: Path) -> Iterator[Path]:
@@ -52,6 +52,17 @@ def find_videos(source: Path) -> list[Path]:
     if not found:
         raise HandcastError(f"{source} holds no videos, such as .mp4 or .mov files; check the path")
     return found
+
+
+def videos_beside(path: Path) -> Iterator[Path]:
+    """Those that have the same name but for the suffix."""
+    suffixes = (spelling for suffix in VIDEO_SUFFIXES for spelling in (suffix, suffix.upper()))
+    return filter(Path.is_file, map(path.with_suffix, suffixes))
+
+
+def overlay_path(dataset: Path, name: str) -> Path:
+    """Where `track --overlays` puts an episode's video."""
+    return dataset / "overlays" / (name if name.endswith(".mp4") else f"{name}.mp4")
 
 
 def is_our_video(path: Path) -> bool:

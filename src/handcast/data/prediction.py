@@ -13,6 +13,7 @@ from numpy import ndarray
 from handcast.data.archives import read_arrays
 from handcast.data.episode import Episode
 from handcast.data.records import from_record, to_record
+from handcast.data.showing import prediction_html
 from handcast.data.target import Target
 from handcast.errors import HandcastError, check_version, naming, parsing
 from handcast.files import PathLike, atomic
@@ -60,6 +61,9 @@ class Prediction(Sequence[Episode]):
 
     def __repr__(self) -> str:
         return f"Prediction({len(self)} samples of {self.joints.shape[1]} frames at {self.fps:g} fps)"
+
+    def _repr_html_(self) -> str:
+        return prediction_html(self)
 
     def __getitem__(self, sample: int) -> Episode:  # type: ignore[override]
         past = self.observed
@@ -119,7 +123,7 @@ class Prediction(Sequence[Episode]):
         if missing := {*_SAMPLED, "version", "fps", "hand_model", "observed"} - set(arrays):
             raise HandcastError(
                 f"{path} is not a handcast motion file (it lacks {', '.join(sorted(missing))}); "
-                "turn your own arrays into episodes with handcast.Episode"
+                "open your own arrays with handcast.read"
             )
         observed = {k.removeprefix(_OBSERVED): v for k, v in arrays.items() if k.startswith(_OBSERVED)}
         with naming(path):

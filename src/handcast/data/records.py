@@ -55,7 +55,7 @@ def from_record(
         )
     elif "video_pixels" in fields:
         fields["video"] = ArrayVideo(fields.pop("video_pixels"))
-    return Episode(**fields, _checked=checked)
+    return Episode(**fields, _checked=checked, _vetted=fields.get("joints"))
 
 
 def places(path: Path, home: Path) -> list[str]:

@@ -69,6 +69,7 @@ def read_table(path: Path) -> Episode:
             name=path.stem,
             source=rows[0][-2].strip().lower(),  # type: ignore[arg-type]
             up=up[0],
+            _vetted=joints,
             spans=tuple(Span(run[0] / fps[0, 0], (run[-1] + 1) / fps[0, 0], text) for text, run in runs[1:]),
         )
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.table import Table
 
 from handcast.evaluation.intervals import Difference
 from handcast.evaluation.protocols import FPS, Protocol
@@ -180,9 +179,12 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    def table(self) -> Table:
-        """The first of the tables, for a terminal."""
-        return self.tables()[0].for_terminal()
+    def _repr_markdown_(self) -> str:
+        return "\n".join(table.markdown() for table in self.tables())
+
+    def table(self) -> TextTable:
+        """The first of the tables. `rich` prints it, and a notebook shows it."""
+        return self.tables()[0]
 
     def tables(self) -> list[TextTable]:
         """The motion's figures and the video's, as far as there are any."""

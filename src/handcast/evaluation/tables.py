@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from rich.table import Column, Table
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Table
 from rich.text import Text
 
 from handcast.progress import printable
 
 Figures = dict[str | tuple[str, str], tuple[str, int]]
+# Characters: of the labels and of any other column, at most, and from one column to the next.
+_LABELS, _WIDEST, _BETWEEN = 26, 28, 3
 
 
-class TextTable(NamedTuple):
+@dataclass(frozen=True)
+class TextTable:
     heads: list[str]
     lines: list[list[str]]
     caption: str
@@ -27,14 +34,32 @@ class TextTable(NamedTuple):
         ]
         return TextTable(["", *(row.name for row in rows)], lines, caption)
 
-    def for_terminal(self) -> Table:
-        columns = [Column(Text(printable(head)), justify="right", overflow="fold") for head in self.heads[1:]]
-        table = Table(
-            Column(self.heads[0], no_wrap=True), *columns, caption=Text(printable(self.caption)), caption_justify="left"
-        )
-        for line in self.lines:
-            table.add_row(*map(Text, line))
-        return table
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """No number is broken: an interval goes under its figure, and columns that do not fit go in another table."""
+        labels, *columns = zip(*([*map(printable, row)] for row in (self.heads, *self.lines)), strict=True)
+        label_width = min(_LABELS, max(map(cell_len, labels)))
+        groups, used = list[list[tuple[Sequence[str], int]]](), options.max_width
+        for head, *cells in columns:
+            cells = [cell.replace(" (", "\n(") for cell in cells]
+            # Only words are wrapped.
+            parts = [part for cell in cells for part in cell.split("\n" if "(" in cell else " ")]
+            width = min(_WIDEST, max(cell_len(part) for part in (*parts, *head.split())))
+            if (used := used + width + _BETWEEN) > options.max_width:
+                groups.append([])
+                used = label_width + width + _BETWEEN
+            groups[-1].append(([head, *cells], width))
+        for group in groups:
+            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            table.add_column(Text(labels[0]), width=label_width)
+            for cells, width in group:  # type: ignore[assignment]
+                table.add_column(Text(cells[0]), justify="right", width=width, overflow="fold")
+            for row in list(zip(labels, *(cells for cells, _ in group), strict=True))[1:]:
+                table.add_row(*map(Text, row))
+            yield from (table, Text())
+        yield Text(printable(self.caption))
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown()
 
     def markdown(self) -> str:
         rows = [[*map(_escaped, row)] for row in (self.heads, *self.lines)]

@@ -1,6 +1,7 @@
 """`overlay.mp4`: hands drawn over the video that they belong to."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import repeat, zip_longest
 from pathlib import Path
@@ -8,18 +9,21 @@ from pathlib import Path
 import numpy as np
 from numpy import ndarray
 
-from handcast.data import Episode, Prediction
+from handcast.data import Dataset, Episode, Prediction
+from handcast.data.finding import overlay_path
 from handcast.errors import HandcastError
 from handcast.export.thing import Thing
 from handcast.files import PathLike, require_unused
-from handcast.geometry import invert, look_at, resize_intrinsics, transform_points
-from handcast.geometry.cameras import BLANK_SIZE, Intrinsics, Size, centred_size, known_or_guessed
+from handcast.geometry import invert, resize_intrinsics, transform_points
+from handcast.geometry.cameras import Intrinsics, Size, known_or_guessed
 from handcast.hands.skeleton import FINGERTIPS
 from handcast.media import overlay
 from handcast.media.images import Picture, fit_within
 from handcast.media.overlay import CONTACT_COLOUR, DESTINATION_COLOUR, HAND_COLOURS
 from handcast.media.raster import Rendering
 from handcast.media.video import ArrayVideo, write_video
+from handcast.parallel import in_parallel
+from handcast.progress import note, with_progress
 
 LONGEST_SIDE = 960
 # Small videos are enlarged to this, so that the hands are drawn sharply.
@@ -35,6 +39,26 @@ def write_overlay(path: PathLike, episode: Episode | Prediction) -> None:
     require_unused(Path(path))
     frames = episode_frames(episode) if isinstance(episode, Episode) else forecast_frames(episode, episode.observed, 0)
     write_video(path, frames, episode.fps, result=True, overwrite=False)
+
+
+def write_overlays(path: PathLike, workers: int | None = None) -> Path:
+    """Those that a tracked data set still lacks, in its own folder, which is returned."""
+    dataset = Dataset(path)
+    wanted = ((number, overlay_path(dataset.path, episode.name)) for number, episode in enumerate(dataset))
+    missing = [(dataset.subset([number]), file) for number, file in wanted if not file.exists()]
+    with closing(in_parallel(_write_one, missing, workers)) as results:
+        for fault in filter(None, with_progress(results, "drawing overlays", len(missing))):
+            note(f"no overlay: {fault}")
+    return overlay_path(Path(path), "any").parent
+
+
+def _write_one(job: tuple[Dataset, Path]) -> str | None:
+    """Or say why not: a data set keeps the hands of a video that has gone."""
+    try:
+        write_overlay(job[1], job[0][0])
+    except HandcastError as error:
+        return str(error)
+    return None
 
 
 def episode_frames(episode: Episode, caption: str = "") -> Iterator[Picture]:
@@ -61,7 +85,7 @@ def forecast_frames(prediction: Prediction, recording: Episode, now: int) -> Ite
     K, size = _canvas(shown)
     pictures, cameras = _pictures(shown, size), shown.T_world_camera
 
-    for picture, _, _ in _with_hands(pictures, K, Episode(joints, valid), cameras[:before], pale=True):
+    for picture, _, _ in _with_hands(pictures, K, Episode(joints, valid, _vetted=joints), cameras[:before], pale=True):
         overlay.draw_caption(picture, "observed")
         yield picture
     tips = prediction.joints[..., FINGERTIPS, :].mean(-2)
@@ -127,21 +151,16 @@ def _with_hands(
 
 
 def _framed(episode: Episode, joints: ndarray, frame: int = 0) -> Episode:
-    """With no video and no intrinsics there is no view to keep, so step back and face the hands."""
+    """With no video and no intrinsics there is no view to keep."""
     if episode.video is not None or episode.intrinsics is not None or not len(joints):
         return episode
-    points, camera = joints.reshape(-1, 3), episode.T_world_camera[frame]
-    centre = (points.min(0) + points.max(0)) / 2
-    distance = max(0.45, 2.8 * np.linalg.norm(points - centre, axis=-1).max())
-    view = look_at(centre - distance * camera[:3, 2], centre, -camera[:3, 1])
+    view = overlay.facing(joints, episode.T_world_camera[frame])
     return replace(episode, T_world_camera=np.tile(view, (len(episode), 1, 1)))
 
 
 def _canvas(episode: Episode) -> tuple[Intrinsics, Size]:
-    K, size = episode.intrinsics, episode.size
-    if size is None:
-        size = BLANK_SIZE if K is None else (max(centred_size(K)[0], 16), max(centred_size(K)[1], 16))
-    K = known_or_guessed(K, size)
+    size = overlay.canvas_size(episode.intrinsics, episode.size)
+    K = known_or_guessed(episode.intrinsics, size)
     growth = max(1, -(-_SHORTEST_LONG_SIDE // max(size)))
     drawn = fit_within((size[0] * growth, size[1] * growth), LONGEST_SIDE)
     return resize_intrinsics(K, size, drawn), drawn

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from handcast.data import Dataset, Episode
+from handcast.data.captions import POINT_LABEL
 from handcast.data.writing import DatasetWriter
 from handcast.errors import naming
 from handcast.files import PathLike
@@ -18,8 +19,6 @@ from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.video import VideoFile
 from handcast.progress import with_progress
 
-# Among an episode's labels: where its point came from, or that none was found.
-_LABEL = "point"
 # The factor by which the depth of fingertips that are in a thing's box may differ from the thing's, which is rough.
 _DEPTH_FACTOR = 1.6
 # Seconds after entering the box within which the hand comes to rest on the thing.
@@ -30,7 +29,7 @@ def add_points(path: PathLike, detector: ThingDetector) -> int:
     """Label a data set's captioned episodes that have not been tried yet. Returns how many of all have a point."""
     with DatasetWriter.reopened(path) as writer:
         for number, episode in enumerate(with_progress(writer.earlier, "finding points")):
-            if episode.text and _LABEL not in episode.labels and _can_be_read(episode):
+            if episode.text_at(0) and POINT_LABEL not in episode.labels and _can_be_read(episode):
                 with naming(episode.name):
                     labelled = with_point(episode, detector)
                 writer.drop(number)
@@ -45,7 +44,7 @@ def with_point(episode: Episode, detector: ThingDetector) -> Episode:
     The detector says which moment counts. The point is where the fingertips then are, so it agrees with the motion.
     For a thing that is in the hand from the start, it is at the destination.
     """
-    episode = replace(episode, point=None, point_frame=None, labels=episode.labels | {_LABEL: "none"})
+    episode = replace(episode, point=None, point_frame=None, labels=episode.labels | {POINT_LABEL: "none"})
     instruction = read_instruction(episode.text_at(0))
     if episode.video is None or not episode.valid.any() or not instruction.names_anything:
         return episode
@@ -68,7 +67,7 @@ def with_point(episode: Episode, detector: ThingDetector) -> Episode:
     speeds = np.linalg.norm(tips[frames, side] - tips[(frames - 1).clip(0), side], axis=-1)
     frame = frames[speeds.argmin()]
     return replace(
-        episode, point=tips[frame, side], point_frame=frame, labels=episode.labels | {_LABEL: "model-labelled"}
+        episode, point=tips[frame, side], point_frame=frame, labels=episode.labels | {POINT_LABEL: "model-labelled"}
     )
 
 

@@ -19,7 +19,7 @@ from handcast.media.images import PHOTO_SUFFIXES, exif_fov, read_image
 from handcast.media.straightening import box_within, straightened
 from handcast.media.tags import tagged_focal_length
 from handcast.media.turning import fov_from_turning
-from handcast.media.video import VIDEO_SUFFIXES, ArrayVideo, Box, Video, VideoFile
+from handcast.media.video import VIDEO_SUFFIXES, ArrayVideo, Box, Video, VideoFile, on_clock
 
 FPS = 30.0
 FOOTAGE_SUFFIXES = VIDEO_SUFFIXES + PHOTO_SUFFIXES
@@ -85,6 +85,44 @@ def open_footage(
     else:
         video = VideoFile.open(path, FPS)
         times, remarks = (video.times - video.times[0]) / video.playback.slowed, _remarks(path, video.playback)
+    return _framed(path, video, times, remarks, fov, intrinsics, crop, fov_of, calibration)
+
+
+def footage_of_frames(
+    frames: ArrayLike,
+    fps: float = FPS,
+    fov: float | None = None,
+    intrinsics: ArrayLike | None = None,
+    crop: Box | None = None,
+    calibration: Calibration | None = None,
+) -> Footage:
+    """From T×H×W×3 pictures at that rate, or from one."""
+    require_one_camera(fov=fov, intrinsics=intrinsics, calibration=calibration)
+    if not 1 <= fps <= 1000:
+        raise HandcastError(f"fps is {fps:g}; give the frames' rate, from 1 to 1000")
+    try:
+        pixels = np.asarray(frames)
+    except ValueError as error:
+        raise HandcastError("the frames differ in size; give uint8 RGB, T×H×W×3") from error
+    video = ArrayVideo(pixels[None] if pixels.ndim == 3 else pixels, is_whole=True)
+    if not len(video) or min(video.size) < 16:
+        raise HandcastError(f"the frames have the shape {pixels.shape}; give T×H×W×3, at least 16 pixels a side")
+    shown = on_clock(times := np.arange(len(video)) / fps, 1 / FPS)
+    return _framed("the frames", video[shown], times[shown], [], fov, intrinsics, crop, None, calibration)
+
+
+def _framed(
+    path: Path | str,
+    video: ArrayVideo | VideoFile,
+    times: np.ndarray,
+    remarks: list[str],
+    fov: float | None,
+    intrinsics: ArrayLike | None,
+    crop: Box | None,
+    fov_of: Holding | None,
+    calibration: Calibration | None,
+) -> Footage:
+    """`path` is the file, or else what to call the pictures."""
     with naming(path):
         _check_crop(crop, video.size)
         if calibration is not None:
@@ -117,12 +155,12 @@ def _camera_of_fov(fov: float, fov_of: Holding | None, size: Size) -> _Camera:
     return _Camera(K, remark=f"--fov is of the {fov_of} clips, so for this one it is the angle from top to bottom")
 
 
-def _found_camera(path: Path, video: ArrayVideo | VideoFile, crop: Box | None) -> _Camera:
+def _found_camera(path: Path | str, video: ArrayVideo | VideoFile, crop: Box | None) -> _Camera:
     """From the file's tags, or else from the camera's turning, or else a guess."""
-    if isinstance(video, ArrayVideo):
+    if isinstance(video, ArrayVideo) and isinstance(path, Path):
         if fov := exif_fov(path, video.size):
             return _Camera(intrinsics_from_fov(fov, video.size))
-    elif millimetres := tagged_focal_length(path, video.playback.stream):
+    elif isinstance(video, VideoFile) and (millimetres := tagged_focal_length(Path(path), video.playback.stream)):
         fov = fov_from_film(millimetres, video.size)
         remark = f"the field of view is {fov:.0f}°, from its tag for a {millimetres:g} mm lens; --fov overrides it"
         return _Camera(intrinsics_from_fov(fov, video.size), remark=remark)
@@ -135,7 +173,7 @@ def _found_camera(path: Path, video: ArrayVideo | VideoFile, crop: Box | None) -
 def _through(lens: Lens, video: ArrayVideo | VideoFile) -> ArrayVideo | VideoFile:
     if isinstance(video, VideoFile):
         return replace(video, lens=lens)
-    return replace(video, pixels=np.stack(list(straightened(video, lens, video.size))))
+    return replace(video, pixels=np.stack(list(straightened(iter(video.pixels), lens, video.size))))
 
 
 def _check_crop(crop: Box | None, size: Size) -> None:

@@ -5,8 +5,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
-from handcast.geometry import project
-from handcast.geometry.cameras import Intrinsics, Size
+from handcast.geometry import look_at, project
+from handcast.geometry.cameras import BLANK_SIZE, Intrinsics, Size, centred_size
 from handcast.media.images import Picture
 from handcast.media.raster import NEAR, Mesh, Rendering, render
 
@@ -60,6 +60,19 @@ def draw_caption(picture: Picture, text: str, over: Float[ndarray, "2"] | tuple[
     x, y = np.minimum(np.subtract(over, [0, strip[1]]), picture.shape[1::-1] - strip).clip(0).astype(int).tolist()
     picture[y : y + strip[1], x : x + strip[0]] //= 3
     cv2.putText(picture, text, (x + 7, y + height + 5), cv2.FONT_HERSHEY_SIMPLEX, scale, (255,) * 3, 1, cv2.LINE_AA)
+
+
+def facing(joints: Float[ndarray, "*n 3"], camera: Float[ndarray, "4 4"]) -> Float[ndarray, "4 4"]:
+    """That camera, stepped back to have all of these points in view."""
+    points = joints.reshape(-1, 3)
+    centre = (points.min(0) + points.max(0)) / 2
+    distance = max(0.45, 2.8 * np.linalg.norm(points - centre, axis=-1).max())
+    return look_at(centre - distance * camera[:3, 2], centre, -camera[:3, 1])
+
+
+def canvas_size(K: Intrinsics | None, size: Size | None) -> Size:
+    """Of the pictures or, where there are none, of what the camera would give."""
+    return size or (BLANK_SIZE if K is None else (max(centred_size(K)[0], 16), max(centred_size(K)[1], 16)))
 
 
 def backdrop(size: Size) -> Picture:

@@ -124,10 +124,7 @@ class VideoFile(Video):
         if (times[-1] - times[0]) / min(1, playback.slowed) > LONGEST_HOURS * 3600:
             raise HandcastError(f"{path} lasts over {LONGEST_HOURS} hours; cut it into shorter clips")
         if fps is not None:
-            step = playback.slowed / fps
-            ticks = np.arange(times[0], times[-1] + step / 2, step)
-            # The nudge settles ties, as at half the rate, the same way every time.
-            times = times[np.searchsorted((times[:-1] + times[1:]) / 2, ticks - 0.02 * step)]
+            times = times[on_clock(times, playback.slowed / fps)]
         return cls(path.resolve(), times, size, None, playback, content_digest(path))
 
     @property
@@ -184,6 +181,13 @@ class VideoFile(Video):
 
     def _select(self, index: slice | np.ndarray) -> Self:
         return replace(self, times=self.times[index])
+
+
+def on_clock(times: Float[np.ndarray, " pictures"], step: float) -> Int[np.ndarray, " ticks"]:
+    """The nearest picture to each tick of a clock that starts with the first."""
+    ticks = np.arange(times[0], times[-1] + step / 2, step)
+    # The nudge settles ties, as at half the rate, the same way every time.
+    return np.searchsorted((times[:-1] + times[1:]) / 2, ticks - 0.02 * step)
 
 
 def is_result(path: Path) -> bool:

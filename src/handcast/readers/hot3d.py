@@ -14,11 +14,11 @@ from handcast.data.clock import FPS, frames_between, nearest, resampled
 from handcast.errors import parsing
 from handcast.files import require_file
 from handcast.geometry import rigid, transform_points
+from handcast.hands.orders import UMETRACK
+from handcast.readers.aria import UP, colour_camera, upright
 from handcast.readers.sources import Companions, Format
 from handcast.tables import read_text
 
-# Our joints among its landmarks. It has none at the base of the thumb, so its last, the palm, is moved there.
-_LANDMARKS = [5, 20, 6, 7, 0, 8, 9, 10, 1, 11, 12, 13, 2, 14, 15, 16, 3, 17, 18, 19, 4]
 # Metres. A hand further than this from the head is a pose that was never solved.
 _REACH = 1.5
 _PARTS = (
@@ -59,7 +59,7 @@ def _clips(path: Path, companions: Companions) -> Iterator[Episode]:
     yield Episode(
         joints,
         valid,
-        _upright(T_world_device @ T_device_camera, up),
+        upright(T_world_device @ T_device_camera, up),
         name=folder.name,
         up=up,
         labels={"recording": folder.name, "subject": folder.name.split("_")[0]},
@@ -85,13 +85,14 @@ def _landmarks(profile: Path, angles: ndarray) -> ndarray:
             for key in ("joint_rotation_axes", "joint_rest_positions", "landmark_rest_positions")
         )
         bones = np.array(model["landmark_rest_bone_indices"], int)[:, 0]
+        # The palm's landmark is moved to the base of the thumb.
         rest[20], bones[20] = pivots[1], 2
         turns = Rotation.from_rotvec((angles[..., None] * axes[:20]).reshape(-1, 3)).as_matrix().reshape(-1, 20, 3, 3)
         moves = rigid(turns, pivots[:20] - (turns @ pivots[:20, :, None])[..., 0]).reshape(-1, 5, 4, 4, 4)
         for joint in range(1, 4):
             moves[:, :, joint] = moves[:, :, joint - 1] @ moves[:, :, joint]
         frames = np.concatenate([np.tile(np.eye(4), (len(moves), 2, 1, 1)), moves[:, :, 1:].reshape(-1, 15, 4, 4)], 1)
-        return transform_points(frames[:, bones], rest[:, None])[:, _LANDMARKS, 0] / 1000
+        return transform_points(frames[:, bones], rest[:, None])[:, UMETRACK, 0] / 1000
 
 
 def _camera(folder: Path) -> tuple[ndarray, ndarray]:
@@ -103,18 +104,7 @@ def _camera(folder: Path) -> tuple[ndarray, ndarray]:
             with parsing(path, "a list of cameras"):
                 pose = cameras.get("camera-rgb") or cameras["camera-slam-left"]
                 return _pose(pose["translation_xyz"], pose["quaternion_wxyz"]), np.eye(3)[1 + ("camera-rgb" in cameras)]
-    path = folder / "mps" / "slam" / "online_calibration.jsonl"
-    with parsing(path, "Aria's calibration"), require_file(path).open("rb") as file:
-        listed = json.loads(file.readline())["CameraCalibrations"]
-        cameras = {camera["Label"]: camera["T_Device_Camera"] for camera in listed}
-        w, xyz = cameras["camera-rgb"]["UnitQuaternion"]
-        return _pose(cameras["camera-rgb"]["Translation"], [w, *xyz]), np.eye(3)[2]
-
-
-def _upright(T_world_camera: ndarray, up: ndarray) -> ndarray:
-    """The sensors are mounted on their sides, so take the quarter turn that puts the top of the picture up."""
-    turns = rigid(Rotation.from_rotvec(np.outer(range(4), [0, 0, np.pi / 2])).as_matrix(), np.zeros(3))
-    return max((T_world_camera @ turn for turn in turns), key=lambda T: -(T[:, :3, 1] @ up).mean())
+    return colour_camera(folder / "mps" / "slam" / "online_calibration.jsonl"), UP
 
 
 def _pose(translation: object, wxyz: object) -> ndarray:

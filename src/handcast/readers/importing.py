@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from handcast.clusters import on_cluster
 from handcast.data import Dataset, Episode
 from handcast.data.cache import cache_key
 from handcast.data.relinking import relink_in, videos_under
@@ -16,8 +17,8 @@ from handcast.errors import HandcastError, failure
 from handcast.files import PathLike, content_digest
 from handcast.parallel import in_parallel
 from handcast.progress import note, with_progress
-from handcast.readers import files_of, find_recordings, read_clips
-from handcast.readers.sources import Companions
+from handcast.readers import files_of, find_recordings, read_clips, require_convention_used
+from handcast.readers.sources import Companions, Convention
 
 _SECONDS_BETWEEN_COMMITS = 2
 # Fewer files than this are read in the time that it takes to start other processes.
@@ -52,7 +53,11 @@ class _Stamp(NamedTuple):
 
 
 def import_folder(
-    source: PathLike, out: PathLike, companions: Companions | None = None, workers: int | None = None
+    source: PathLike,
+    out: PathLike,
+    companions: Companions | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
 ) -> Imported:
     """Read one recording, or every one under a folder, into the data set `out`. All that is skipped is named.
 
@@ -61,11 +66,13 @@ def import_folder(
     source, companions = Path(source), companions or Companions()
     root = source if source.is_dir() else source.parent
     files = {file.relative_to(root).as_posix(): file for file in find_recordings(source)}
-    for path in (path for path in asdict(companions).values() if path and not path.exists()):
-        raise HandcastError(f"{path} does not exist; check the path")
+    for missing in (path for path in companions.paths.values() if path and not path.exists()):
+        raise HandcastError(f"{missing} does not exist; check the path")
+    require_convention_used(companions.convention, files.values())
     skipped_files = skipped_clips = 0
-    with DatasetWriter(out, {}, ("import", source)) as writer, ExitStack() as stack:
-        for name, path in asdict(companions).items():
+    job = {"arrays": None if companions.convention == Convention() else asdict(companions.convention)}
+    with on_cluster(cluster), DatasetWriter(out, job, ("import", source)) as writer, ExitStack() as stack:
+        for name, path in companions.paths.items():
             if writer.job.get(name) and not path:
                 raise HandcastError(f"{out} was made with --{name}; give that again, or choose another --out")
             writer.job[name] = path and str(path.resolve())
@@ -73,11 +80,11 @@ def import_folder(
         relink_in(writer, videos_under(root, *filter(None, [companions.videos])))
         if writer.earlier:
             note(f"{out} holds {len(files) - len(left)} of the {len(files)} files already")
-        light = len(left) < _FEW and all(files[name].suffix in (".hdf5", ".h5", ".npz") for name in left)
+        light = len(left) < _FEW and all(files[name].suffix in (".hdf5", ".h5", ".npz", ".npy") for name in left)
         results = in_parallel(
-            partial(_read, companions),
-            [files[name] for name in left],
-            1 if workers is None and light else workers,
+            partial(_read, companions.resolved()),
+            [files[name].absolute() for name in left],
+            1 if workers is None and light and not cluster else workers,
             lambda path: f"{path}: it crashed the process that read it",
         )
         stack.callback(results.close)

@@ -1,9 +1,9 @@
 """What the readers share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import h5py
 import numpy as np
@@ -18,6 +18,32 @@ from handcast.progress import note
 SPARE_FRAMES = 2
 
 
+Order = Literal["handcast", "mano", "openxr", "arkit"]
+Units = Literal["m", "cm", "mm"]
+Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+Side = Literal["left", "right"]
+CameraAxes = Literal["opencv", "opengl"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convention:
+    """What plain arrays do not say of themselves."""
+
+    order: Order = "handcast"
+    units: Units = "m"
+    fps: float | None = None
+    hand: Side | None = None
+    up: Axis | None = None
+    camera_axes: CameraAxes = "opencv"
+
+    def __post_init__(self) -> None:
+        for name, kind in {"order": Order, "units": Units, "hand": Side, "up": Axis, "camera_axes": CameraAxes}.items():
+            if (value := getattr(self, name)) not in (*get_args(kind), getattr(Convention, name)):
+                raise HandcastError(f"{name} is {value!r}; choose from {', '.join(get_args(kind))}")
+        if self.fps is not None and not 0 < self.fps <= 1000:
+            raise HandcastError(f"fps is {self.fps}; give a frame rate above 0, up to 1000")
+
+
 @dataclass(frozen=True)
 class Companions:
     """Files that go with a data set, where they are not in their usual places. docs/data.md describes them."""
@@ -26,6 +52,16 @@ class Companions:
     splits: Path | None = None
     listing: Path | None = None
     videos: Path | None = None
+    convention: Convention = field(default_factory=Convention)
+
+    @property
+    def paths(self) -> dict[str, Path | None]:
+        return {name: value for name, value in vars(self).items() if name != "convention"}
+
+    def resolved(self) -> "Companions":
+        """For a process that may have another working folder."""
+        paths: Any = {name: path and path.absolute() for name, path in self.paths.items()}
+        return replace(self, **paths)
 
 
 class Format(NamedTuple):

@@ -1,17 +1,20 @@
 """A folder of videos to a data set, in parallel, resuming where an earlier run stopped."""
 
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from handcast.clusters import on_cluster
 from handcast.data import Dataset, Episode
-from handcast.data.finding import find_videos
+from handcast.data.captions import Words, captioned, captions_for, read_subtitles, subtitle_files, subtitles_of
+from handcast.data.finding import find_videos, overlay_path
 from handcast.data.splits import recording_of
 from handcast.data.writing import DatasetWriter
 from handcast.errors import HandcastError, failure, naming
@@ -23,13 +26,14 @@ from handcast.media.footage import Holding, holding, open_footage, require_one_c
 from handcast.media.video import Box, VideoFile
 from handcast.parallel import in_parallel
 from handcast.progress import note, with_progress
-from handcast.tracking.captions import match_captions, read_captions
 from handcast.tracking.choice import Tracker, detector_for
 from handcast.tracking.detector import HandDetector
 from handcast.tracking.networks import network_files
 from handcast.tracking.resuming import catch_up
 from handcast.tracking.tracker import checked_hand_length, recording_label, track_footage
 from handcast.tracking.trajectories import read_trajectory, trajectory_files
+
+_KEPT = threading.local()
 
 
 class Outcome(NamedTuple):
@@ -79,6 +83,7 @@ def track_folder(
     tracker: Tracker = "guided",
     networks: PathLike | None = None,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> Outcome:
     """Track one file, or every video under a folder, into the data set `out`.
 
@@ -88,7 +93,7 @@ def track_folder(
     source = Path(source)
     root = source if source.is_dir() else source.parent
     paths = {file.relative_to(root).as_posix(): file for file in find_videos(source)}
-    texts = _texts(Path(captions), list(paths)) if captions else {}
+    texts = _texts(Path(captions) if captions else None, paths)
     groups = _recordings(recording, list(paths)) if recording else {}
     poses = {} if cameras is None else trajectory_files(Path(cameras), list(paths))
     require_one_camera(fov=fov, calibration=calibration)
@@ -101,15 +106,15 @@ def track_folder(
     estimates: dict[Holding | None, list[float]] = defaultdict(list)
     skipped, guessed, job = [], 0, settings.values() | {"recording": recording, "cameras": bool(poses) or None}
     job["tracker"] = None if tracker == "guided" else tracker
-    with DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
+    with on_cluster(cluster), DatasetWriter(out, job, ("track", source)) as writer, ExitStack() as stack:
         done, outdated = catch_up(writer, paths, texts, poses)
         names = [name for name in paths if name not in done]
         if writer.earlier:
             note(f"{out} holds {len(done)} of the videos already; {len(names)} to go")
         files = [paths[name] for name in names]
-        detector = partial(_once, detector_for, tracker, Path(networks) if networks else None)
+        detector = partial(_once, detector_for, tracker, Path(networks).absolute() if networks else None)
         work = partial(_track_file, settings, _fov_of(fov, writer.earlier, files), detector)
-        jobs = [_Job(paths[name], poses.get(name)) for name in names]
+        jobs = [_Job(paths[name].absolute(), poses[name].absolute() if name in poses else None) for name in names]
         results = in_parallel(work, jobs, workers, lambda job: f"{job.video}: it crashed the process that read it")
         stack.callback(results.close)
         for count, (result, name) in enumerate(zip(with_progress(results, "tracking", len(names)), names, strict=True)):
@@ -124,13 +129,15 @@ def track_folder(
             guessed += bool(result.guess)
             if result.estimate and isinstance(video := result.episode.video, VideoFile):
                 estimates[holding(video.upright_size)].append(result.estimate)
-            text, labels = "", {"recording": groups.get(name) or recording_label(name, paths[name])}
+            words, labels = Words(), {"recording": groups.get(name) or recording_label(name, paths[name])}
             if (number := outdated.get(name)) is not None:
                 note(f"{name} was replaced{', or its poses were' * bool(poses)}, so its old hands are dropped")
                 writer.drop(number)
-                text, labels = (old := writer.earlier[number]).text, {"recording": recording_of(old, number)}
-            labels = result.episode.labels | labels
-            writer.add(replace(result.episode, name=name, text=texts.get(name, text), labels=labels))
+                overlay_path(writer.path, name).unlink(missing_ok=True)
+                old = writer.earlier[number]
+                words, labels = Words(old.text, old.spans), {"recording": recording_of(old, number)}
+            episode = replace(result.episode, name=name, labels=result.episode.labels | labels)
+            writer.add(captioned(episode, texts.get(name, words)))
             writer.commit()
             left, right = result.episode.valid.mean(0)
             found = f"left hand in {left:.0%} of frames, right in {right:.0%}" if left or right else "no hands found"
@@ -141,10 +148,11 @@ def track_folder(
     return Outcome([episode.name for episode in Dataset(out)], skipped)
 
 
-@lru_cache(1)
 def _once(make: Callable[..., HandDetector], *arguments: object) -> HandDetector:
-    """A process keeps its detector from one file to the next."""
-    return make(*arguments)
+    """A thread keeps its detector from one file to the next. Dask's workers have several, which cannot share one."""
+    if getattr(_KEPT, "key", None) != (make, arguments):
+        _KEPT.detector, _KEPT.key = make(*arguments), (make, arguments)
+    return _KEPT.detector
 
 
 def _track_file(
@@ -201,13 +209,15 @@ def _recordings(pattern: str, names: list[str]) -> dict[str, str]:
     return groups
 
 
-def _texts(table: Path, names: list[str]) -> dict[str, str]:
-    with naming(table):
-        texts, unused = match_captions(read_captions(table), names)
-        if not texts:
-            raise HandcastError(f"none of its rows names one of the videos, such as {names[0]}; check the video column")
-    if unused and len(names) > 1:
-        note(f"{table}: {len(unused)} rows name no video here, the first on line {unused[0].line}: {unused[0].video}")
-    if bare := [name for name in names if name not in texts]:
+def _texts(table: Path | None, paths: dict[str, Path]) -> dict[str, Words]:
+    """The table's, and for a video that has no timed caption there, its subtitles."""
+    texts = captions_for(table, paths, say_unused=len(paths) > 1) if table else {}
+    listed = cache(subtitle_files)
+    found = {name: subtitles_of(path, listed) for name, path in paths.items() if not texts.get(name, Words()).spans}
+    for name, file in (subtitled := {name: file for name, file in found.items() if file}).items():
+        texts[name] = read_subtitles(file)._replace(text=texts.get(name, Words()).text)
+    if subtitled:
+        note(f"{len(subtitled)} videos take captions from their subtitles, the first from {min(subtitled.values())}")
+    if texts and (bare := [name for name in paths if name not in texts]):
         note(f"{len(bare)} videos have no caption, the first being {bare[0]}")
     return texts

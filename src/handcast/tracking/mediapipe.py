@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -41,6 +42,7 @@ PALM_SCORE, NEW_HAND_SCORE, KEPT_HAND_SCORE = 0.2, 0.8, 0.3
 # fingers inside their joints. docs/footage.md says how these two corrections were set.
 _RELIEF_GAIN, _SPAN = 2.5, 0.9
 _WELL_LIT = 0.45
+_QUIETING = threading.Lock()
 
 
 class MediaPipeDetector:
@@ -148,12 +150,12 @@ def _search_views(K: Intrinsics, size: tuple[int, ...]) -> list[Crop]:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """LiteRT announces its back end on the process's standard error, and has no setting to stop that."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+    with _QUIETING, open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        sys.stderr.flush()
+        saved = os.dup(2)
+        try:
             os.dup2(nowhere.fileno(), 2)
             yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)

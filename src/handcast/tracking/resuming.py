@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from handcast.data import Episode
+from handcast.data.captions import Words, captioned
 from handcast.data.relinking import relink_in
 from handcast.data.splits import recording_of
 from handcast.data.writing import DatasetWriter
@@ -19,7 +20,7 @@ from handcast.tracking.trajectories import read_trajectory
 
 
 def catch_up(
-    writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, str], poses: dict[str, Path]
+    writer: DatasetWriter, paths: dict[str, Path], texts: dict[str, Words], poses: dict[str, Path]
 ) -> tuple[set[str], dict[str, int]]:
     """Follow videos that were moved or renamed, and add captions that are new.
 
@@ -46,18 +47,24 @@ def catch_up(
             outdated[name], reposed = number, True
             continue
         done.add(name)
-        text = texts.get(name, episode.text)
-        if episode.text and text != episode.text:
-            raise HandcastError(f"{writer.path} holds {name} with another caption; use the same, or another --out")
-        if (name, text) != (episode.name, episode.text):
+        new = _with_new_words(episode, texts.get(name, Words()), f"{writer.path} holds {name}")
+        if new is not episode or name != episode.name:
             writer.drop(number)
-            labels = episode.labels | {"recording": recording_of(episode, number)}
-            writer.add(replace(episode, name=name, text=text, labels=labels))
+            writer.add(replace(new, name=name, labels=new.labels | {"recording": recording_of(episode, number)}))
     writer.require_same_source(bool(done) or reposed)
     if lost:
         first = writer.earlier[min(lost)].name
         note(f"{len(lost)} episodes have lost their video, the first being {first}; their hands are kept")
     return done, outdated
+
+
+def _with_new_words(episode: Episode, words: Words, subject: str) -> Episode:
+    """Captions are added, and never changed or taken away."""
+    words = words if words.spans else Words(words.text, episode.spans)
+    new = captioned(episode, words._replace(text=words.text or episode.text))
+    if (episode.text and new.text != episode.text) or not set(episode.spans) <= set(new.spans):
+        raise HandcastError(f"{subject} with another caption; use the same, or change it with `handcast curate`")
+    return new
 
 
 def _was_given(episode: Episode, poses: Path) -> bool:

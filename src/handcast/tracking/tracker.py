@@ -1,5 +1,6 @@
 """One video or photo, from its file to an episode."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from handcast.data import Episode
+from handcast.data.cache import cache_key
+from handcast.data.captions import subtitles_of, with_subtitles
 from handcast.errors import HandcastError, naming
 from handcast.files import PathLike, content_digest
 from handcast.geometry import resize_intrinsics
@@ -15,7 +18,7 @@ from handcast.grounding.detector import OpenVocabularyDetector
 from handcast.grounding.labels import with_point
 from handcast.grounding.up import moments_for_up, with_up
 from handcast.media.calibration import read_calibration
-from handcast.media.footage import FPS, Footage, open_footage
+from handcast.media.footage import FPS, Footage, footage_of_frames, open_footage
 from handcast.media.images import Picture, fit_within
 from handcast.media.video import Box
 from handcast.progress import note, with_progress
@@ -48,8 +51,9 @@ class Observed(NamedTuple):
 
 
 def track(
-    path: PathLike,
+    path: PathLike | ArrayLike,
     *,
+    fps: float | None = None,
     fov: float | None = None,
     intrinsics: ArrayLike | None = None,
     calibration: PathLike | None = None,
@@ -63,6 +67,8 @@ def track(
     """Find the hands in a first-person video or photo, in metres, at 30 frames a second.
 
     Args:
+        path: A file; or the pictures themselves, as uint8 RGB: T×H×W×3, a list of frames, or one.
+        fps: The rate of those pictures, 30 by default.
         fov: The horizontal field of view of the whole upright picture, in degrees.
         intrinsics: Its 3×3 matrix, in place of `fov`.
         calibration: An OpenCV or ROS calibration file, in place of either. The episode's pictures are straightened.
@@ -74,15 +80,26 @@ def track(
         detector: A replacement for the networks that find the hands.
     """
     trajectory = None if cameras is None else read_trajectory(Path(cameras))
-    footage = open_footage(
-        path, fov, intrinsics, crop, calibration=read_calibration(calibration) if calibration else None
-    )
+    lens = read_calibration(calibration) if calibration else None
+    if not isinstance(path, str | os.PathLike):
+        footage = footage_of_frames(path, FPS if fps is None else fps, fov, intrinsics, crop, lens)
+        subject, name, recording = (
+            "the frames",
+            "frames",
+            f"frames#{cache_key(footage.video[0], footage.video[-1])[:8]}",
+        )
+    elif fps is not None:
+        raise HandcastError("fps is for an array of frames, and a file has its own times; leave it out")
+    else:
+        footage, file = open_footage(path, fov, intrinsics, crop, calibration=lens), Path(path)
+        subject, name, recording = str(path), file.name, recording_label(file.name, file)
     for remark in filter(None, (footage.caveat, *footage.remarks)):
         note(remark)
-    with naming(path):
-        episode, name = track_footage(footage, hand_length, detector, trajectory), Path(path).name
-    labels = episode.labels | {"recording": recording_label(name, Path(path))}
-    episode = replace(episode, name=name, text=text, labels=labels)
+    with naming(subject):
+        episode = track_footage(footage, hand_length, detector, trajectory)
+    episode = replace(episode, name=name, text=text, labels=episode.labels | {"recording": recording})
+    if isinstance(path, str | os.PathLike) and not text and len(episode) > 1:
+        episode = with_subtitles(episode, subtitles_of(Path(path)))
     return with_point(episode, OpenVocabularyDetector()) if point else episode
 
 
@@ -106,7 +123,7 @@ def track_footage(
     hands, confidence = lift(tracks, Clock(path.smoothed[:, :3, :3], delays), length)
     causal = lift_causally(tracks, Clock(path.causal[:, :3, :3], delays), length)
     episode = Episode(
-        hands.joints + path.smoothed[:, None, None, :3, 3],
+        joints := hands.joints + path.smoothed[:, None, None, :3, 3],
         hands.valid,
         T_world_camera=path.smoothed,
         intrinsics=footage.intrinsics,
@@ -120,6 +137,7 @@ def track_footage(
         causal_T_world_camera=path.causal,
         camera_lost=path.lost,
         labels={} if trajectory is None else {CAMERAS_LABEL: trajectory.digest},
+        _vetted=joints,
     )
     return with_up(episode, pictures)
 

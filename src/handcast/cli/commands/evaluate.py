@@ -93,4 +93,4 @@ def main(
     if json:
         print(dumps(report.to_json(), indent=2))
     else:
-        Console().print(*(table.for_terminal() for table in report.tables()))
+        Console().print(*report.tables())

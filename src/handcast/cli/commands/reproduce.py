@@ -44,4 +44,4 @@ def main(
         hand_encoder=hand_encoder,
     )
     for table in tables:
-        Console().print(table.for_terminal())
+        Console().print(table)

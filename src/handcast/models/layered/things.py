@@ -6,7 +6,7 @@ from jaxtyping import Float
 from numpy import ndarray
 from scipy.linalg import sqrtm
 
-from handcast.geometry import invert, project, transform_points
+from handcast.geometry import invert, project, rigid, transform_points
 from handcast.geometry.cameras import Intrinsics, in_front
 from handcast.media.cutout import Cutout, facing_affine
 from handcast.media.images import Picture
@@ -18,8 +18,10 @@ from handcast.models.world_base.clips import Handled
 class Thing:
     def __init__(self, picture: Picture, K: Intrinsics, cameras: Float[ndarray, "T 4 4"], handled: Handled) -> None:
         self._K, self._size, self._handled = K, picture.shape[:2], handled
-        self._poses = invert(cameras) @ handled.poses
-        self._points = transform_points(self._poses, handled.points)
+        poses = invert(cameras) @ handled.poses
+        self._points = transform_points(poses, handled.points)
+        # A lid's own origin is its hinge, and a card turns about its middle.
+        self._poses = poses @ rigid(np.eye(3), (handled.points.min(0) + handled.points.max(0)) / 2)
         self._pixels = project(K, in_front(self._points, NEAREST))
         self.opacity = Cutout(picture, handled.box, self._pixels[0] if handled.has_surface else None).opacity()
         self._card = Sprite.cropped(with_alpha(picture, self.opacity))
