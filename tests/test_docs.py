@@ -15,6 +15,8 @@ from PIL import Image
 import handcast
 from handcast.cli.commands import view
 from handcast.evaluation import video
+from handcast.export import overlay
+from handcast.hands.orders import ORDERS
 from handcast.media.video import write_video
 from handcast.models import loading
 from handcast.models.encoders import PIXELS, ImageEncoder
@@ -44,6 +46,8 @@ def files(tmp_path_factory, tiny_run, tiny_world, tiny_model):
     Image.fromarray(numbered_frames(1)[0]).save(folder / "photo.jpg")
     for name in ("clip.mp4", *(f"clips/{n}.mp4" for n in range(5))):
         write_video(folder / name, numbered_frames(50), 30)
+    (folder / "takes").mkdir()
+    np.save(folder / "takes/0.npy", 1000 * full_episode().joints[:, :, np.argsort(ORDERS["mano"])])
     (folder / "captions.csv").write_text("video,text\n0.mp4,pick up the mug\n")
     write_egodex(folder / "episode.hdf5", video_frames=50)
     for part in ("part1", "test"):
@@ -74,7 +78,8 @@ def workplace(files, tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "BUNDLED", files / "weights")
     for module in (tracker, folders):
         monkeypatch.setattr(module, "track_footage", tracked)
-    monkeypatch.setattr(folders, "in_parallel", lambda function, items, *_: (function(item) for item in items))
+    for module in (folders, overlay):
+        monkeypatch.setattr(module, "in_parallel", lambda function, items, *_: (function(item) for item in items))
     monkeypatch.setattr(video, "ImageEncoder", lambda name, size, device: ImageEncoder(PIXELS, 32))
     monkeypatch.setattr(view, "sleep", interrupt)
     for name in list(RECIPES):

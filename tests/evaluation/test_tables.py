@@ -8,12 +8,14 @@ import pytest
 from factories import full_episode, moving_hands, seeds, write_egodex, write_holoassist, write_latentact
 from hypothesis import given, settings
 from PIL import Image
+from rich.console import Console
 
 import handcast
 from handcast import Dataset, Episode, HandcastError
 from handcast.data.splits import split_by
 from handcast.evaluation.intervals import intervals
 from handcast.evaluation.protocols import PROTOCOLS
+from handcast.evaluation.tables import TextTable
 from handcast.models.baselines import hold_still
 from handcast.models.encoders import VisionLanguageEncoder
 from handcast.papers import reproduce
@@ -163,3 +165,17 @@ def test_two_commands_give_the_tables_on_egodex(cli, tmp_path, paper, recipe, ks
     assert table.count(f"{paper} | handcast |") == ks and "official, as published" in table
     assert ("PSNR" in table) == (paper == "handworld")
     assert handcast.load(tmp_path / "t" / "official").config.horizon == {"egodex": 60, "handworld": 36}[paper]
+
+
+def test_a_wide_table_fits_80_columns_and_breaks_no_number():
+    cells = ["1234.56 (1000.25–2000.75)", "+12.42 (-11.99 to +103.22)", "smooth limits reach clear"]
+    table = TextTable(
+        ["", *(f"runs/{'long' * n}" for n in range(1, 10))], [["label " * 6, *[c] * 9] for c in cells], ""
+    )
+    console = Console(width=80, record=True)
+    console.print(table)
+    printed = console.export_text()
+    assert max(map(len, printed.splitlines())) <= 80
+    assert [printed.count(part) for part in ("1234.56", "(1000.25–2000.75)", "(-11.99 to +103.22)", "smooth")] == [
+        9
+    ] * 4

@@ -40,6 +40,17 @@ def test_most_verbs_are_carried_through_and_the_sentence_chooses_them(model, sce
     assert successes() > 0.7 and successes(text="press the button") < 0.25
 
 
+def test_its_own_guess_of_the_point_follows_the_sentence_in_simulated_pictures(model):
+    episodes = list(handcast.simulate(3, seed=21, actions=["press"], workers=1))
+    own, other = (
+        np.mean([np.linalg.norm(model.guess_point(episode[:1], text) - episode.point) for episode in episodes])
+        for text in (None, "pick up the bottle")
+    )
+    assert own < 0.1 < other
+    with pytest.raises(handcast.HandcastError, match="needs a picture"):
+        model.guess_point(replace(episodes[0][:1], video=None))
+
+
 def test_a_real_hand_picks_a_thing_up_smoothly_without_refinement(model, real_data):
     past = replace(handcast.read(real_data / "egodex/basic_pick_and_place/0.hdf5")[:1], video=None)
     start, up = past.joints[0, 1, FINGERTIPS].mean(0), past.upward

@@ -163,3 +163,27 @@ def test_recovering_takes_the_trackers_hands_at_the_observed_scale_and_bridges_i
     assert_allclose(track.joints[found], joints[13:][found], atol=1e-5)
     assert_allclose(track.joints[8, 0], (joints[19, 0] + joints[23, 0]) / 2, atol=1e-5)
     assert_allclose(track.joints[-1, 1], joints[24, 1], atol=1e-5)
+
+
+def test_a_cuff_that_reaches_past_the_wrist_stays_over_the_hand(world):
+    motion, photo = reach()
+    start, end = motion.joints[[0, -1], 1]
+    picture = photo.video[0].copy()
+    cuff, elbow = (pixel(start[WRIST] + metres * guessed_forearms(start, 1))[::-1] for metres in (-0.03, 0.3))
+    cv2.line(picture, cuff, elbow, SLEEVE, 26)
+    last = world.film(replace(photo, video=picture[None]), motion).video.pixels[-1]
+    assert like(last[pixel(end[WRIST] - 0.02 * guessed_forearms(end, 1))], SLEEVE, 0.3)
+
+
+def test_a_thing_whose_surface_is_known_is_foreshortened_as_it_tips(world):
+    points = np.stack(np.meshgrid(*[np.linspace(-0.06, 0.06, 9)] * 2, [0]), -1).reshape(-1, 3)
+    poses = rigid(
+        np.array([cv2.Rodrigues(np.array([angle, 0, 0]))[0] for angle in (0, 0.5, 1.05)]), np.array([0, 0, 0.5])
+    )
+    (left, top), (right, bottom) = project(K, points + poses[0, :3, 3])[[0, -1]].round().astype(int)
+    picture = np.full((*SIZE, 3), TABLE, np.uint8)
+    picture[top:bottom, left:right] = SLEEVE
+    motion = Episode.without_hands(3, intrinsics=K, object_points=points, T_world_object=poses)
+    video = world.film(replace(motion[:1], video=picture[None]), motion).video.pixels
+    before, after = (np.ptp(np.argwhere(np.abs(x.astype(int) - SLEEVE).max(-1) < 40), axis=0) for x in video[[0, -1]])
+    assert_allclose(after / before, [0.5, 1], atol=0.1)

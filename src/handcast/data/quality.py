@@ -61,10 +61,10 @@ class Quality(NamedTuple):
 
     def cells(self) -> dict[str, str]:
         """As a table shows it, by heading."""
-        is_partly_lost = self.camera != "lost" and self.camera_lost >= 0.005
+        is_partly_lost = self.camera != "lost" and self.camera_lost > 0.005
         return {
             "quality": f"{self.quality:.2f}",
-            "seconds": f"{self.seconds:.1f}",
+            "secs": f"{self.seconds:.1f}",
             "hands": f"{self.coverage:.0%}",
             "conf.": "–" if self.confidence is None else f"{self.confidence:.2f}",
             "gaps": f"{self.gaps}" + f", {self.longest_gap_seconds:.1f} s" * bool(self.gaps),

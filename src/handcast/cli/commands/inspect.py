@@ -60,7 +60,7 @@ def main(
     facts = Table.grid(Column(width=20), Column(overflow="fold"))
     for key, value in summary.items():
         facts.add_row(key.replace("_", " "), Text(printable(_plain(value))))
-    Console().print(facts, *([_table(ranked[:worst], len(ranked))] if worst else []))
+    Console().print(facts, *([Text(), _table(ranked[:worst], len(ranked))] if worst else []))
 
 
 def _print_json(summary: dict[str, Any], ranked: Iterable["Quality"]) -> None:
@@ -76,7 +76,7 @@ def _table(worst: Sequence["Quality"], count: int) -> Table:
     caption += f" These are the worst {len(worst)} of {count}; --worst lists more." * (len(worst) < count)
     columns = [Column(head, justify="right", no_wrap=True) for head in worst[0].cells()]
     table = Table(Column("episode", overflow="fold"), *columns, caption=caption, caption_justify="left")
-    table.box, table.pad_edge, table.padding = box.SIMPLE_HEAD, False, (0, 0, 0, 1)
+    table.box, table.padding, table.pad_edge, table.show_edge = box.SIMPLE_HEAD, (0, 0, 0, 1), False, False
     for quality in worst:
         table.add_row(Text(printable(quality.name) or str(quality.number)), *quality.cells().values())
     return table
