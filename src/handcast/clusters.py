@@ -31,15 +31,17 @@ def on_cluster(address: str | None) -> Iterator[None]:
             yield
 
 
+class _Remote:
+    def effective_n_jobs(self, n_jobs: int) -> int:
+        """With one worker, joblib would do the work in this process."""
+        return max(2, super().effective_n_jobs(n_jobs))  # type: ignore[misc]
+
+
 def _dask(address: str, stack: ExitStack) -> Any:
     from distributed import Client
     from joblib._dask import DaskDistributedBackend
 
-    class Backend(DaskDistributedBackend):
-        def effective_n_jobs(self, n_jobs: int) -> int:
-            """With one worker left, joblib would do the work in this process."""
-            return max(2, super().effective_n_jobs(n_jobs))
-
+    class Backend(_Remote, DaskDistributedBackend):
         def submit(self, func: Any, callback: Any = None) -> Any:
             """Joblib's own never hears of a task that Dask gave up on, and waits for ever."""
             future = super().submit(func, callback)
@@ -59,7 +61,10 @@ def _ray(address: str, stack: ExitStack) -> Any:
     import ray
     from ray.util.joblib.ray_backend import RayBackend
 
+    class Backend(_Remote, RayBackend):
+        pass
+
     if not ray.is_initialized():
         ray.init("auto" if address == "ray" else address, logging_level="error")
         stack.callback(ray.shutdown)
-    return RayBackend(ray_remote_args={"num_cpus": 1})
+    return Backend(ray_remote_args={"num_cpus": 1})

@@ -36,12 +36,10 @@ def in_parallel(
         raise HandcastError(f"workers is {workers}; give 1 or more")
     remaining, group, crashed = iter(items), deque[T](), False
     # Ray gives a group's results all at once, or none of them.
-    ahead, is_remote = 32 if backend.supports_return_generator else 4, not isinstance(backend, LokyBackend)
+    ahead = 32 if backend.supports_return_generator else 4
     while group or (group := deque(islice(remaining, ahead * workers))):
         try:
-            # Joblib takes one worker to mean this process.
-            count = max(2, workers) if is_remote else workers if len(group) > 1 or crashed else 1
-            with closing(_mapped(function, list(group), count)) as results:
+            with closing(_mapped(function, list(group), workers if len(group) > 1 or crashed else 1)) as results:
                 for result in results:
                     group.popleft()
                     yield result

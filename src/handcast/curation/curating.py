@@ -1,7 +1,6 @@
 """A new data set from others, one episode at a time. Nothing is tracked or encoded again."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -131,7 +130,7 @@ def _dropped(typed: Sequence[str], merged: _Merged) -> set[str]:
         return set()
 
     def whole(name: str) -> str:
-        return re.sub(r"(@\d+\.\d\d)+$", "", name)
+        return cutting.origin_of(name)[0]
 
     meant = names_meant(typed, (each for name in merged.names() for each in {name, whole(name)}))
     for name, found in meant.items():

@@ -1,5 +1,6 @@
 """Parts of an episode."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -32,7 +33,14 @@ def cut(episode: Episode, at: Cut | Iterable[Cut]) -> list[Episode]:
         pieces = [(first + start, part) for first, piece in pieces for start, part in _CUTTERS[kind](piece)]
     if len(pieces) == 1 and len(pieces[0][1]) == len(episode):
         return [pieces[0][1]]
-    return [renamed(piece, f"{episode.name}@{start / episode.fps:.2f}") for start, piece in pieces]
+    whole, before = origin_of(episode.name)
+    return [renamed(piece, f"{whole}@{before + start / episode.fps:.2f}") for start, piece in pieces]
+
+
+def origin_of(name: str) -> tuple[str, float]:
+    """What a piece was cut from, and at which second. Any other episode is its own origin."""
+    match = re.fullmatch(r"(.*)@(\d+\.\d\d)", name, re.DOTALL)
+    return (match[1], float(match[2])) if match else (name, 0)
 
 
 def kinds_of_cut(at: Cut | Iterable[Cut]) -> list[Cut]:

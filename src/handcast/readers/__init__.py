@@ -24,10 +24,13 @@ from handcast.readers.mano import HAWOR
 from handcast.readers.openego import OPENEGO
 from handcast.readers.sources import Companions, Convention, Format
 
-_ARCHIVE = Format(
-    lambda path: path.suffix.lower() == ".npz" and bool(archive_names(path) & {"version", "episode", "observed"}),
-    lambda path, _: iter([_read_archive(path)[0]]),
-)
+
+def _is_our_archive(path: Path) -> bool:
+    names = archive_names(path) if path.suffix.lower() == ".npz" else set()
+    return "version" in names and bool(names & {"episode", "observed"})
+
+
+_ARCHIVE = Format(_is_our_archive, lambda path, _: iter([_read_archive(path)[0]]))
 _TABLE = Format(is_table, lambda path, _: iter([read_table(path)]))
 _FORMATS = OPENEGO, EGODEX, HOLOASSIST, HOT3D, LATENTACT, ARIA, HAWOR, _ARCHIVE, ARRAYS, _TABLE
 _KNOWN = "EgoDex, HoloAssist, HOT3D, OpenEgo, LatentAct, Aria, HaWoR, NPY, NPZ, or handcast's CSV"
