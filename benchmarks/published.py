@@ -21,7 +21,7 @@ from handcast.models.checkpoint import Checkpoint
 from handcast.models.world_base.config import STAGES
 
 # One step gives the mean of what may follow, and more give a sample of it.
-STEPS, BLURS = (1, 8), (0.1, 1, 2, 3, 4, 6, 8, 12)
+STEPS, BLURS = (1, 4), (0.1, 1, 2, 3, 4, 6, 8, 12)
 
 
 def train(folder, data):
@@ -66,7 +66,8 @@ def test(folder, data):
         for row in report.rows:
             gap = row.differences.get(HOLD_STILL, {}).get("average_mm")
             against = f" ({gap.low:+.1f} to {gap.high:+.1f} against holding still)" if gap and gap.low else ""
-            print(f"{task}, {report.windows} windows, {row.name}: {row.average_mm:.1f} mm{against}", flush=True)
+            name = Path(row.name).stem + f", {row.steps} steps" * bool(row.steps)
+            print(f"{task}, {report.windows} windows, {name}: {row.average_mm:.1f} mm{against}; jerk {row.jerk_mm:.0f}")
 
 
 if __name__ == "__main__":

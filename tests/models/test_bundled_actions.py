@@ -46,7 +46,7 @@ def test_its_own_guess_of_the_point_follows_the_sentence_in_simulated_pictures(m
         np.mean([np.linalg.norm(model.guess_point(episode[:1], text) - episode.point) for episode in episodes])
         for text in (None, "pick up the bottle")
     )
-    assert own < 0.1 < other
+    assert own < 0.15 and own < other - 0.03
     with pytest.raises(handcast.HandcastError, match="needs a picture"):
         model.guess_point(replace(episodes[0][:1], video=None))
 

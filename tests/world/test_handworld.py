@@ -226,7 +226,7 @@ def test_an_unseen_hand_rests_palm_down_beside_the_body(seed):
     episode = replace(full_episode(seed), valid=np.tile([False, True], (50, 1)))
     episode = episode.transformed(random_transform(np.random.default_rng(seed)))
     camera, up = episode.T_world_camera[12], episode.up
-    layout = HandWorldProcessor(CONFIG).layout(camera, up)
+    layout = HandWorldProcessor(CONFIG).layout(Track.of(episode[:13]), up)
     left = layout.decode(layout.encode(Track.of(episode)), episode.valid).joints[:, 0]
     assert_allclose(left, left[[0] * 50], atol=1e-5)
     assert_allclose(bone_lengths(left[0]), bone_lengths(template().joints), atol=1e-5)

@@ -178,7 +178,7 @@ def test_a_cuff_that_reaches_past_the_wrist_stays_over_the_hand(world):
 def test_a_thing_whose_surface_is_known_is_foreshortened_as_it_tips(world):
     points = np.stack(np.meshgrid(*[np.linspace(-0.06, 0.06, 9)] * 2, [0]), -1).reshape(-1, 3)
     poses = rigid(
-        np.array([cv2.Rodrigues(np.array([angle, 0, 0]))[0] for angle in (0, 0.5, 1.05)]), np.array([0, 0, 0.5])
+        np.array([cv2.Rodrigues(np.array([angle, 0, 0]))[0] for angle in (0.0, 0.5, 1.05)]), np.array([0, 0, 0.5])
     )
     (left, top), (right, bottom) = project(K, points + poses[0, :3, 3])[[0, -1]].round().astype(int)
     picture = np.full((*SIZE, 3), TABLE, np.uint8)

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import handcast
 from handcast.evaluation.video_metrics import psnr
+from handcast.models.batching import Track
 from handcast.models.encoders import WORDS
 from handcast.models.miniature.config import MiniatureConfig
 from handcast.models.miniature.processor import MiniatureProcessor
@@ -48,3 +49,11 @@ def test_it_trains_in_the_three_stages_and_does_the_three_tasks(dataset, tmp_pat
     assert world.film(episode[:1], episode).video.pixels.shape == world.generate(episode[:5]).video.pixels.shape
     dark = replace(episode, video=np.stack(list(episode.video)) // 4)
     assert not np.array_equal(world.recover(episode).joints, world.recover(dark).joints)
+
+
+def test_actions_are_changes_from_the_last_observed_one_and_come_back():
+    track = Track.of(full_episode(0, 17))
+    layout = MiniatureProcessor(TINY).layout(track.at(slice(5)), None)
+    actions = layout.encode(track)
+    assert not actions[4].any() and actions[0].any()
+    assert_close(layout.decode(actions, track.valid).joints[1:], track.joints[1:], atol=1e-5, rtol=0, check_dtype=False)

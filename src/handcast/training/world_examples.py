@@ -20,8 +20,6 @@ from handcast.progress import Notes, with_progress
 from handcast.training.recipes import WorldAugmentation
 from handcast.training.sources import Part, Picker, is_trusted, own_first
 
-# A window may run this many frames past its episode's end, where everything holds still and no action is learned.
-_OVERRUN = 18
 Key = tuple[int, int]
 
 
@@ -118,7 +116,7 @@ class WorldExamples:
             self.rgb(key, episode, window, config.video_frames(mask)),
             renders,
             observed,
-            processor.layout(track.camera[mask.now], episode.up),
+            processor.layout(track.at(slice(past)), episode.up),
             self._prompt(text),
             K := processor.intrinsics(episode),
             Handled.of(episode, window, K, config.size) if mask == config.filming else None,
@@ -136,7 +134,9 @@ class WorldExamples:
         return np.arange(start, start + self.config.frames).clip(0, len(episode) - 1)
 
     def _starts(self, episode: Episode) -> range:
-        return range(0, max(0, len(episode) - self.config.frames + _OVERRUN) + 1, self.sampling.stride)
+        """A window may run half a horizon past the end, where everything holds still and no action is learned."""
+        last = len(episode) - self.config.frames + self.config.horizon // 2
+        return range(0, max(0, last) + 1, self.sampling.stride)
 
     def _episode(self, key: Key) -> Episode:
         episode, fps = self.picker.episode(key), self.config.fps

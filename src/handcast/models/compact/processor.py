@@ -77,8 +77,8 @@ class SmallProcessor(Processor):
     def cached_starts(self, starts: range) -> range:
         return starts[:1]
 
-    def layout(self, T_world_camera: ndarray, up: ndarray | None) -> Layout:
-        return RelativeLayout(T_world_camera, up)
+    def layout(self, past: Track, up: ndarray | None) -> Layout:
+        return RelativeLayout(past.camera[-1], up)
 
     def prompt(self, text: str) -> Float[ndarray, "words width"]:
         """No rows for an empty sentence, so that no encoder need be loaded."""

@@ -124,8 +124,8 @@ class HandWorldProcessor(Processor):
     def cached_starts(self, starts: range) -> range:
         return starts
 
-    def layout(self, T_world_camera: ndarray, up: ndarray | None) -> Layout:
-        return (RestingLayout if self.config.rest_unseen_hands else RawLayout)(T_world_camera, up)
+    def layout(self, past: Track, up: ndarray | None) -> Layout:
+        return (RestingLayout if self.config.rest_unseen_hands else RawLayout)(past.camera[-1], up)
 
     @torch.no_grad()
     def prompt(self, text: str) -> Float[ndarray, "words width"]:

@@ -62,7 +62,7 @@ class LayeredSampler(CompactSampler):
         """A batch of one clip, of these frames of the track."""
         processor, part, K = self.processor, track.at(numbers), request.intrinsics
         rgb, hands = map(processor.encode, (resize(picture, self.config.size)[None], processor.render(part, K)))
-        clip = Clip(rgb, hands, part, processor.layout(track.camera[0], request.up), self._prompt(request.text), K)
+        clip = Clip(rgb, hands, part, processor.layout(track.at(slice(1)), request.up), self._prompt(request.text), K)
         views = views_of(part.camera[::GROUP], track.camera[0], K, self.config.size)
         clips = processor.batched([clip], self.config.filming)
         return clips._replace(extras=collate([(processor.shrunk(keys), views)]))

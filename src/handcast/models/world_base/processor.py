@@ -61,7 +61,8 @@ class Processor(ABC):
         """Of an episode's windows, those that it takes to fill the cache for all."""
 
     @abstractmethod
-    def layout(self, T_world_camera: ndarray, up: ndarray | None) -> Layout: ...
+    def layout(self, past: Track, up: ndarray | None) -> Layout:
+        """For the clip whose last observed frame is that of `past`."""
 
     @abstractmethod
     def prompt(self, text: str) -> Float[ndarray, "words width"]:

@@ -167,7 +167,7 @@ class WorldSampler(ABC):
     ) -> tuple[Clips, Callable[[torch.Tensor], Track]]:
         """A batch of one, and a function from a clip's actions to its future."""
         processor, mask = self.processor, ConditionMask(len(pictures), len(track.valid))
-        layout = processor.layout(track.camera[mask.now], request.up)
+        layout = processor.layout(track.at(slice(mask.now + 1)), request.up)
         rgb, hands = processor.encode(pictures), processor.encode(processor.render(track, request.intrinsics))
         clip = Clip(rgb, hands, track, layout, self._prompt(request.text), request.intrinsics)
 
