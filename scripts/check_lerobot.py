@@ -18,7 +18,7 @@ if __name__ == "__main__":
     for index in ends:
         frame = data[index]
         assert frame["index"] == index and frame["task"] in data.meta.episodes[int(frame["episode_index"])]["tasks"]
-        assert frame["observation.state"].shape == data.meta.stats["action"]["q99"].shape == (52,)
+        assert frame["observation.state"].shape == data.meta.stats["action"]["q99"].shape
         assert torch.equal(chunks[index]["action"][0], frame["action"])
         for key in data.meta.video_keys:
             assert frame[key].permute(1, 2, 0).shape == tuple(data.features[key]["shape"])

@@ -304,3 +304,37 @@ def write_latentact(folder, files=2, clips=6, frames=34, hololens=False):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / f"{path}.pkl").write_bytes(pickle.dumps(contents))
     return made
+
+
+def write_hand_urdf(
+    path, fingers=4, side="right", wrist=False, coupled=False, marked=True, pose=None, order=None, size=1.3
+):
+    """The built-in hand as a robot, whose finger n has the links fn_0 to fn_3, and fn_end if its tip is `marked`."""
+    mirror, pose = np.array([1 if side == "right" else -1, 1, 1]), np.eye(4) if pose is None else pose
+    joints, lines = size * template().joints * mirror, ['<link name="root"/>']
+
+    def joint(parent, child, place, axis=None, limits=(-0.3, 1.7), rpy=(0, 0, 0), more=""):
+        xyz, rpy, axis = (" ".join(map(str, x)) for x in (place, rpy, () if axis is None else axis))
+        more += f'<axis xyz="{axis}"/><limit lower="{limits[0]}" upper="{limits[1]}" velocity="4" effort="1"/>' * bool(
+            axis
+        )
+        shape = '<visual><geometry><mesh filename="package://gone/a.stl"/></geometry></visual>'
+        lines.append(
+            f'<link name="{child}">{shape}</link><joint name="{child}" type="{"revolute" if axis else "fixed"}">'
+            f'<parent link="{parent}"/><child link="{child}"/><origin xyz="{xyz}" rpy="{rpy}"/>{more}</joint>'
+        )
+
+    turn = Rotation.from_matrix(pose[:3, :3]).as_euler("xyz")
+    joint("root", "wrist", pose[:3, 3], (1, 0, 0) if wrist else None, (-0.5, 0.9), turn)
+    joint("wrist", "palm", (0, 0, 0))
+    for n in range(fingers) if order is None else order:
+        bones = np.diff(joints[[0, *range(1 + 4 * n, 5 + 4 * n)]], axis=0)
+        curl, _, lean = template().finger_axes[n].T * -mirror * mirror[0]
+        joint("palm", f"f{n}_0", bones[0], lean, (-0.4, 0.4) if n else (-1.3, 1.3))
+        for k, place in enumerate([(0, 0, 0), *bones[1:3]], 1):
+            mimic = f'<mimic joint="f{n}_2" multiplier="0.8" offset="0.02"/>' * bool(coupled and k == 3)
+            joint(f"f{n}_{k - 1}", f"f{n}_{k}", place, curl, more=mimic)
+        if marked:
+            joint(f"f{n}_3", f"f{n}_end", bones[3])
+    path.write_text(f'<robot name="made up">{"".join(lines)}</robot>')
+    return path

@@ -13,7 +13,7 @@ LAYERS = [
     {"hands", "media"},
     {"data"},
     {"grounding"},
-    {"readers", "tracking", "simulation"},
+    {"readers", "tracking", "simulation", "robots"},
     {"models"},
     {"training", "evaluation", "export", "live", "curation", "windows"},
     {"papers"},

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from handcast.models import load as load
     from handcast.readers import read as read
     from handcast.readers.surfaces import read_surface as read_surface
+    from handcast.robots import retarget as retarget
     from handcast.simulation import simulate as simulate
     from handcast.tracking import track as track
     from handcast.training import train as train
@@ -46,6 +47,7 @@ _HOMES = {
     "read": "readers",
     "read_surface": "readers.surfaces",
     "relink": "data.relinking",
+    "retarget": "robots",
     "simulate": "simulation",
     "track": "tracking",
     "train": "training",

@@ -19,6 +19,7 @@ from handcast.geometry import intrinsics_from_fov, resize_intrinsics, rigid
 from handcast.geometry.cameras import Size, check_intrinsics
 from handcast.geometry.transforms import fit_rotation
 from handcast.grounding.following import Follower
+from handcast.hands.skeleton import SIDES
 from handcast.media.images import Picture, as_picture, fit_within, resize
 from handcast.models.inputs.pictures import picture_inputs
 from handcast.models.loading import load_motion
@@ -27,6 +28,7 @@ from handcast.models.motion.aiming import not_found
 from handcast.models.motion.model import MotionModel
 from handcast.models.requests import last_observed
 from handcast.parallel import torch_threads
+from handcast.robots import Retargeter, RobotMotion
 from handcast.tracking.causal import LiveTracker
 from handcast.tracking.choice import detector_for
 from handcast.tracking.tracker import WORKING_SIDE, checked_hand_length
@@ -49,6 +51,7 @@ class Live:
         model: A name or file, which runs in int8 on a CPU; or a loaded model, which runs as it is.
         fov: The pictures' horizontal field of view, in degrees; or give their 3×3 `intrinsics`.
         look_every: Seconds between the pictures that the model reads, which is slow beside the rest.
+        robot: A URDF file, "gripper" or a `Retargeter`. After each frame, `robot_motion` is that robot's for it.
         options: `hand`, `horizon`, `samples`, `steps`, `seed` and `refine`, as for `predict`.
     """
 
@@ -65,6 +68,7 @@ class Live:
         hand_length: float | None = None,
         detector: "HandDetector | None" = None,
         look_every: float = 0.5,
+        robot: Retargeter | PathLike | None = None,
         **options: Any,
     ) -> None:
         if not 1 <= fps <= 1000:
@@ -85,6 +89,9 @@ class Live:
         # The features of the last picture that was read, that camera's rotation, and its time.
         self._look: tuple[ndarray, ndarray, float] | None = None
         self._stalls = 0
+        hand = options.get("hand") if options.get("hand") in SIDES else None
+        self.robot = robot if robot is None or isinstance(robot, Retargeter) else Retargeter(robot, hand)
+        self.robot_motion: RobotMotion | None = None
 
     def push_picture(self, picture: Picture, time: float | None = None) -> Prediction:
         """Track the hands in an RGB picture, and forecast. The world is the first picture's camera."""
@@ -138,6 +145,8 @@ class Live:
 
     def _forecast(self, now: Episode, picture: Picture | None, time: float) -> Prediction:
         model, rotation = self.model, now.T_world_camera[0, :3, :3]
+        if self.robot is not None:
+            self.robot_motion = self.robot.step(now, time - self._recent[-1][0] if self._recent else 1 / self._fps)
         # Half a frame's grace keeps a rounded time from putting a look off to the next frame.
         age = time - self._look[2] + 0.5 / self._fps if self._look else inf
         if picture is not None and (model.takes("image") or model.detector):

@@ -29,6 +29,11 @@ class Table(NamedTuple):
     unused: list[str]
 
 
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, so that is written after an apostrophe."""
+    return "'" * (cell.lstrip().startswith(("=", "+", "-", "@", "'")) or cell[:1] == " ") + cell
+
+
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 with its mark, or what Excel saves as plain CSV in Western Europe and the Americas."""
     with suppress(UnicodeDecodeError):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import handcast
 from handcast import Episode, HandcastError
 from handcast.export import statistics
-from handcast.export.lerobot import NAMES
+from handcast.export.features import Features
 from handcast.geometry import invert, transform_points
 from handcast.media.video import VideoFile
 
@@ -57,8 +57,9 @@ def test_a_table_survives_a_european_spreadsheet_but_not_a_sort(tmp_path):
 
 
 def test_lerobot_has_the_state_in_each_camera_and_the_next_in_that_same_one(tmp_path):
-    first = gappy(1, 9, video=numbered_frames(9), spans=[(0.1, 1, "then this")])
-    faster = gappy(2, 9, fps=60, video=numbered_frames(9, (64, 32)), intrinsics=None)
+    moved, right = random_transform(np.random.default_rng(0)), np.tile([False, True], (9, 1))
+    first = replace(full_episode(1, 9), video=numbered_frames(9), spans=[(0.1, 1, "then this")]).transformed(moved)
+    faster = replace(full_episode(2, 9), valid=right, fps=60, video=numbered_frames(9, (64, 32)), intrinsics=None)
     folder = handcast.export_to([first, first[:1], faster], tmp_path / "set", "lerobot")
     table = pq.read_table(folder / "data/chunk-000/file-000.parquet").to_pydict()
     assert table["episode_index"] == [0] * 8 + [1] * 4 and table["index"] == list(range(12))
@@ -67,7 +68,7 @@ def test_lerobot_has_the_state_in_each_camera_and_the_next_in_that_same_one(tmp_
 
     view = invert(first.T_world_camera[:-1])
     for key, at in (("observation.state", slice(-1)), ("action", slice(1, None))):
-        found, valid = dict(zip(NAMES, np.array(table[key])[:8].T, strict=True)), first.valid[at, 1]
+        found, valid = dict(zip(Features().names, np.array(table[key])[:8].T, strict=True)), first.valid[at, 1]
         joints = transform_points(view, first.joints[at, 1]) * valid[:, None, None]
         assert_allclose(found["right.middle_tip.y"], joints[:, 12, 1], atol=1e-5)
         assert_allclose(found["right.aperture"], np.linalg.norm(joints[:, 4] - joints[:, 8], axis=-1), atol=1e-5)

@@ -95,13 +95,13 @@ def test_browse_type_click_forecast_and_download(page, tiny_model, tmp_path):
 def test_the_thing_moves_with_playback_and_hides_with_its_sample():
     lift, client = scripted_lift(), Mock()
     client.scene.add_mesh_simple.side_effect = lambda name, **state: Mock(**state)
-    view = scene.Scene(client, lift.observed, print)
+    view = scene.Scene(client, lift.observed, print, None)
     view.set_forecast(lift, 0)
     for frame, step in ((0, 0), (9, 8), (12, 11)):
-        view.draw(frame, 1, True, 0)
+        view.draw(frame, 1, True, 0, 0)
         assert_allclose((thing := view._nodes["/sample 0/thing"]).position, lift.T_world_object[0, step, :3, 3])
     assert_allclose(np.ptp(thing.vertices, axis=0), 0.08, atol=1e-6)
-    view.draw(9, 0, True, 0)
+    view.draw(9, 0, True, 0, 0)
     assert thing.visible is False
 
 

@@ -62,6 +62,12 @@ Cluster = Annotated[
         "and ray://HOST:PORT or ray for Ray.",
     ),
 ]
+Palm = Annotated[
+    str | None, arg(metavar="LINK", help="The robot's link that the fingers grow from, if it is not found.")
+]
+Tips = Annotated[
+    tuple[str, ...], arg(metavar="LINK...", help="Its fingertips' links, from the thumb on, if they are not found.")
+]
 Horizon = Annotated[int | Literal["auto"] | None, arg(metavar="FRAMES|auto")]
 Index = Annotated[int, arg(help="Which episode of a data set.")]
 Split = Annotated[

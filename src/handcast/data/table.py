@@ -13,13 +13,11 @@ from handcast.errors import HandcastError, parsing
 from handcast.geometry import rigid
 from handcast.hands.skeleton import JOINT_NAMES, SIDES
 from handcast.limits import MOST_FRAMES
-from handcast.tables import read_columns
+from handcast.tables import as_text, read_columns
 
 _JOINTS = [f"{side}_{joint}_{axis}" for side in SIDES for joint in JOINT_NAMES for axis in "xyz"]
 _CAMERA = [f"camera_{axis}" for axis in ("x", "y", "z", "qx", "qy", "qz", "qw")]
 _NUMBERS = ["frame", "fps", *_JOINTS, *_CAMERA, "up_x", "up_y", "up_z"]
-# A spreadsheet would run a cell that starts with one of these, so it is written after an apostrophe.
-_GUARDED = ("=", "+", "-", "@", "'")
 _HEADER_WITHIN = 32_768
 
 
@@ -31,8 +29,7 @@ def write_table(path: Path, episode: Episode) -> None:
         writer = csv.writer(file)
         writer.writerow([*_NUMBERS[:2], "seconds", "source", "text", *_NUMBERS[2:]])
         for frame, numbers in enumerate(np.hstack([joints, cameras[:, :3, 3], turns, up]).tolist()):
-            text = episode.text_at(frame)
-            text = "'" * (text.lstrip().startswith(_GUARDED) or text[:1] == " ") + text
+            text = as_text(episode.text_at(frame))
             cells = (f"{x:.6f}" if x == x else "" for x in numbers)
             writer.writerow([frame, f"{episode.fps:.8g}", f"{frame / episode.fps:.4f}", episode.source, text, *cells])
 

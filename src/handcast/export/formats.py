@@ -24,7 +24,13 @@ FORMATS = (*_WRITERS, "lerobot", "onnx")
 
 
 def export_to(
-    source: Any, out: PathLike, format: str | None = None, *, index: int | None = None, overwrite: bool = False
+    source: Any,
+    out: PathLike,
+    format: str | None = None,
+    *,
+    index: int | None = None,
+    overwrite: bool = False,
+    **lerobot: Any,
 ) -> Path:
     """Write hands, or a motion model, for other tools.
 
@@ -35,6 +41,7 @@ def export_to(
         format: "glb", "bvh", "csv", "npz", "lerobot" or "onnx".
         index: Just this episode or sample. A single file takes the first by default.
         overwrite: Replace a file. A folder, or a file that `source` is read from, is never replaced.
+        lerobot: For that format: `hand`, `robot`, `palm`, `tips`, `joints`, `actions`, `fps` and `size`.
     """
     out = Path(out)
     suffix = out.suffix.lower().removeprefix(".")
@@ -43,6 +50,8 @@ def export_to(
         raise HandcastError(
             f"{out} names no one format; give one of these as its suffix or --format: {', '.join(FORMATS)}"
         )
+    if lerobot and format != "lerobot":
+        raise HandcastError(f"{min(lerobot)} is for the format lerobot; leave it out, or use `handcast retarget`")
     if is_file and out.is_file():
         if isinstance(source, str | os.PathLike):
             require_apart([out], [source] if format == "onnx" else files_of(Path(source)))
@@ -59,7 +68,7 @@ def export_to(
         elif format == "lerobot":
             from handcast.export.lerobot import write_lerobot
 
-            write_lerobot(draft, _chosen(source, index, False))
+            write_lerobot(draft, _chosen(source, index, False), **lerobot)
         else:
             _write_each(draft, _chosen(source, index, is_file), format)
     return out

@@ -1,16 +1,17 @@
-"""A LeRobot v3.0 data set. docs/exporting.md gives the layout of the state and the action."""
+"""A LeRobot v3.0 data set. docs/robots.md describes it."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 from jaxtyping import Float
 from joblib import cpu_count
 from numpy import ndarray
@@ -18,24 +19,14 @@ from numpy import ndarray
 from handcast.data import Episode
 from handcast.data.finding import ROBOT_TYPE
 from handcast.errors import HandcastError
-from handcast.export.statistics import Statistics
+from handcast.export.features import Features
+from handcast.export.statistics import Statistics, safe_to_divide_by
 from handcast.files import write_json
-from handcast.geometry import invert, transform_points
 from handcast.geometry.cameras import Size
-from handcast.hands.registry import hand_model
-from handcast.hands.skeleton import FINGERTIPS, JOINT_NAMES, SIDES
 from handcast.media.video import Video, write_video
 from handcast.progress import note, with_progress
 
 STATE, ACTION, VIDEO = "observation.state", "action", "observation.images.ego"
-_HAND = [
-    *(f"wrist.{axis}" for axis in "xyz"),
-    *(f"wrist.{column}_axis.{axis}" for column in "xy" for axis in "xyz"),
-    *(f"{JOINT_NAMES[tip]}.{axis}" for tip in FINGERTIPS for axis in "xyz"),
-    "aperture",
-    "valid",
-]
-NAMES = [f"{side}.{name}" for side in SIDES for name in _HAND]
 _COUNTERS = "frame_index", "episode_index", "index", "task_index"
 _FILE, _CHUNK = "chunk-{chunk_index:03d}/file-{file_index:03d}", 1000
 
@@ -43,82 +34,102 @@ _FILE, _CHUNK = "chunk-{chunk_index:03d}/file-{file_index:03d}", 1000
 class _Clip(NamedTuple):
     """An episode without its last frame, which has no next one to be its action."""
 
-    state: Float[ndarray, "T 52"]
-    action: Float[ndarray, "T 52"]
+    state: Float[ndarray, "T values"]
+    action: Float[ndarray, "T values"]
     tasks: list[str]
     # A sample of its pixels, from 0 to 1.
     colours: Float[ndarray, "n 3"] | None
 
 
-def write_lerobot(folder: Path, episodes: Sequence[Episode]) -> None:
-    """Every episode takes the first one's frame rate, rounded, and the size of its pictures."""
-    fps, size = max(1, round(episodes[0].fps)), episodes[0].size
-    size = size and (size[0] + size[0] % 2, size[1] + size[1] % 2)
-    usable = [index for index, episode in enumerate(episodes) if _is_usable(episode, index, fps, size)]
-    if not usable:
-        raise HandcastError("no episode has the two frames that a state and its action need; give longer ones")
-    if size is None:
-        note("there is no video, so the data set has states, actions and tasks alone")
+def write_lerobot(
+    folder: Path, episodes: Sequence[Episode], fps: int | None = None, size: Size | None = None, **columns: Any
+) -> None:
+    """`columns` are the fields of `Features`. The rate and the size are by default the first episode's."""
+    features = Features(**columns)
+    fps, size = _format(episodes[0], fps, size)
+    pieces = _pieces(episodes, features, fps, size)
 
     def clip(number: int) -> _Clip:
         video_path = folder / f"videos/{VIDEO}/{_place(*divmod(number, _CHUNK))}.mp4"
-        return _clip(episodes[usable[number]], fps, size, video_path)
+        index, start, stop = pieces[number]
+        return _clip(episodes[index].around(0, range(start, stop), fps), features, size, video_path)
 
     tasks: dict[str, int] = {}
     overall, frames = defaultdict[str, Statistics](Statistics), 0
     pool = ThreadPoolExecutor(cpu_count())
     try:
-        for chunk, start in enumerate(range(0, len(usable), _CHUNK)):
-            numbers, tables, rows = range(start, min(start + _CHUNK, len(usable))), [], []
+        for chunk, start in enumerate(range(0, len(pieces), _CHUNK)):
+            numbers, tables, rows = range(start, min(start + _CHUNK, len(pieces))), [], []
             for number, made in zip(with_progress(numbers, "exporting"), pool.map(clip, numbers), strict=True):
-                columns = _columns(made, number, frames, fps, tasks)
-                tables.append(pa.table({name: _arrow(values) for name, values in columns.items()}))
-                columns |= {} if made.colours is None else {VIDEO: made.colours}
-                rows.append(_episode_row(made, number, frames, fps) | _tally(columns, overall))
+                table = _columns(made, number, frames, fps, tasks)
+                tables.append(pa.table({name: _arrow(values) for name, values in table.items()}))
+                table |= {} if made.colours is None else {VIDEO: made.colours}
+                rows.append(_episode_row(made, number, frames, fps) | _tally(table, len(features.sides), overall))
                 frames += len(made.state)
             _write_table(folder / f"data/{_place(chunk, 0)}.parquet", pa.concat_tables(tables))
             _write_table(folder / f"meta/episodes/{_place(chunk, 0)}.parquet", pa.Table.from_pylist(rows))
     finally:
         pool.shutdown(cancel_futures=True)
     _write_table(folder / "meta/tasks.parquet", _task_table(list(tasks)))
-    write_json(folder / "meta/info.json", _info(len(usable), frames, len(tasks), fps, size))
+    write_json(folder / "meta/info.json", _info(len(pieces), frames, len(tasks), fps, size, features.names))
     write_json(folder / "meta/stats.json", {name: _figures(name, statistics) for name, statistics in overall.items()})
 
 
-def _is_usable(episode: Episode, index: int, fps: int, size: Size | None) -> bool:
-    if (episode.video is None) != (size is None):
-        raise HandcastError(f"of episodes 0 and {index}, only one has a video; export those with and without apart")
-    if not (usable := (len(episode) - 1) * fps / episode.fps > 0.999):
-        note(f"skipped episode {index}: it is too short for a state and its action")
-    return usable
+def _format(first: Episode, fps: int | None, size: Size | None) -> tuple[int, Size | None]:
+    if fps is not None and not (isinstance(fps, Integral) and 1 <= fps <= 1000):
+        raise HandcastError(f"fps is {fps}; give a whole number from 1 to 1000")
+    if size is not None and not (len(size) == 2 and all(16 <= side <= 8192 and side % 2 == 0 for side in size)):
+        raise HandcastError(f"size is {size}; give an even height and width, from 16 to 8192")
+    if first.size is None:
+        note("there is no video, so the data set has states, actions and tasks alone")
+    return int(fps or max(1, round(first.fps))), first.size and (size or _even(first.size))
 
 
-def _clip(episode: Episode, fps: int, size: Size | None, video_path: Path) -> _Clip:
-    episode = episode.around(0, range(int((len(episode) - 1) * fps / episode.fps + 1e-3) + 1), fps)
-    joints, valid, view = episode.joints, episode.valid, invert(episode.T_world_camera[:-1])
-    wrists = hand_model().fit(torch.tensor(joints), torch.tensor(valid)).pose.rotation.numpy()
-    state, action = (_state(view, joints[at], wrists[at], valid[at]) for at in (slice(-1), slice(1, None)))
+def _even(size: Size) -> Size:
+    return size[0] + size[0] % 2, size[1] + size[1] % 2
+
+
+def _pieces(episodes: Sequence[Episode], features: Features, fps: int, size: Size | None) -> list[tuple[int, int, int]]:
+    """Each one's episode and frames, at that rate. A hand that came or went within one would jump to the origin."""
+    pieces, counts, changed = [], Counter[str](), Counter[str]()
+    for index, episode in enumerate(episodes):
+        if (episode.video is None) != (size is None):
+            raise HandcastError(f"of episodes 0 and {index}, only one has a video; export those with and without apart")
+        changed[f"resampled from {episode.fps:g} to {fps} fps"] += abs(episode.fps - fps) > 1e-6
+        if size and episode.size and _even(episode.size) != size:
+            changed[f"fitted from {episode.size[0]}×{episode.size[1]} into {size[0]}×{size[1]} pixels"] += 1
+        read = episode.around(0, range(int((len(episode) - 1) * fps / episode.fps + 1e-3) + 1), fps)
+        hands = read.valid[:, features.sides]
+        breaks = np.r_[True, (hands[1:] != hands[:-1]).any(1)]
+        if features.actions != "camera" and read.camera_lost is not None:
+            breaks |= read.camera_lost
+        own = [(index, a, b) for a, b in pairwise([*np.flatnonzero(breaks).tolist(), len(read)]) if hands[a].any()]
+        pieces += (usable := [piece for piece in own if piece[2] - piece[1] > 1])
+        counts.update(frames=len(read), empty=int((~hands.any(1)).sum()), cut=len(usable) > 1, skipped=not usable)
+    if not pieces:
+        raise HandcastError("no episode has a hand in the two frames that a state and its action need; check --hand")
+    for change, count in (+changed).most_common(6):
+        note(f"{count} episodes are {change}; --fps and --size choose")
+    if counts["empty"] or counts["cut"] or counts["skipped"]:
+        note(
+            f"{counts['empty']} of {counts['frames']} frames have no hand, and are left out; {counts['cut']} episodes "
+            f"are cut at gaps, and {counts['skipped']} skipped as too short, which makes {len(pieces)}"
+        )
+    return pieces
+
+
+def _clip(piece: Episode, features: Features, size: Size | None, video_path: Path) -> _Clip:
     colours: list[ndarray] = []
-    if episode.video is not None and size is not None:
+    if piece.video is not None and size is not None:
         # Training reads frames at random, which key frames far apart would make slow.
-        write_video(video_path, _pictures(episode.video[:-1], size, colours), fps, key_frames=4, result=True)
-    tasks = [episode.text_at(frame) for frame in range(len(state))]
-    return _Clip(state, action, tasks, np.concatenate(colours) / 255 if colours else None)
-
-
-def _state(T_camera_world: ndarray, joints: ndarray, wrists: ndarray, valid: ndarray) -> Float[ndarray, "T 52"]:
-    points = transform_points(T_camera_world[:, None], joints)
-    axes = (T_camera_world[:, None, :3, :3] @ wrists).mT[..., :2, :].reshape(-1, 2, 6)
-    tips = points[:, :, FINGERTIPS]
-    aperture = np.linalg.norm(tips[:, :, :1] - tips[:, :, 1:2], axis=-1)
-    values = np.concatenate([points[:, :, 0], axes, tips.reshape(-1, 2, 15), aperture, np.ones_like(aperture)], -1)
-    return np.where(valid[..., None], values, 0).reshape(len(valid), -1).astype(np.float32)
+        write_video(video_path, _pictures(piece.video[:-1], size, colours), round(piece.fps), key_frames=4, result=True)
+    tasks = [piece.text_at(frame) for frame in range(len(piece) - 1)]
+    return _Clip(*features.rows(piece), tasks, np.concatenate(colours) / 255 if colours else None)
 
 
 def _pictures(video: Video, size: Size, colours: list[ndarray]) -> Iterator[ndarray]:
     """A picture of another shape is fitted inside, on black."""
-    even = np.add(video.size, np.mod(video.size, 2))
-    scale = (size / even).min()
+    scale = np.divide(size, _even(video.size)).min()
     inner = max(1, round(video.size[0] * scale)), max(1, round(video.size[1] * scale))
     margins = [((outer - side) // 2, (outer - side + 1) // 2) for outer, side in zip(size, inner, strict=True)]
     for frame, picture in enumerate(video.frames(inner)):
@@ -135,23 +146,24 @@ def _columns(clip: _Clip, number: int, first: int, fps: int, tasks: dict[str, in
     return {STATE: clip.state, ACTION: clip.action, "timestamp": (frames / fps).astype(np.float32)} | counters
 
 
-def _tally(columns: dict[str, ndarray], overall: dict[str, Statistics]) -> dict[str, Any]:
+def _tally(columns: dict[str, ndarray], sides: int, overall: dict[str, Statistics]) -> dict[str, Any]:
     """Add an episode to the data set's statistics, and return its own. The zeros of an absent hand do not count."""
     row: dict[str, Any] = {}
     for name, column in columns.items():
         values, own = column.reshape(len(column), -1).astype(float), Statistics()
+        counted = np.ones(values.shape, bool)
         if name in (STATE, ACTION):
-            hands = values.reshape(len(values), 2, -1)
-            hands[..., :-1][hands[..., -1] == 0] = np.nan
-        own.add(values)
-        overall[name].add(values)
+            counted.reshape(len(values), sides, -1)[..., :-1] = values.reshape(len(values), sides, -1)[..., -1:] > 0
+        own.add(values, counted)
+        overall[name].add(values, counted)
         row |= {f"stats/{name}/{key}": figure for key, figure in _figures(name, own).items()}
     return row
 
 
 def _figures(name: str, statistics: Statistics) -> dict[str, Any]:
     shape = (3, 1, 1) if name == VIDEO else -1
-    return {key: x.reshape(shape).tolist() for key, x in statistics.figures().items()} | {"count": [statistics.rows]}
+    figures = safe_to_divide_by(statistics.figures()) if name in (STATE, ACTION) else statistics.figures()
+    return {key: x.reshape(shape).tolist() for key, x in figures.items()} | {"count": [statistics.rows]}
 
 
 def _episode_row(clip: _Clip, number: int, first: int, fps: int) -> dict[str, Any]:
@@ -174,9 +186,9 @@ def _task_table(tasks: list[str]) -> pa.Table:
     return pa.table({"task_index": np.arange(len(tasks)), "task": tasks}, metadata={"pandas": pandas})
 
 
-def _info(episodes: int, frames: int, tasks: int, fps: int, size: Size | None) -> dict[str, Any]:
+def _info(episodes: int, frames: int, tasks: int, fps: int, size: Size | None, names: list[str]) -> dict[str, Any]:
     features: dict[str, Any] = {
-        key: {"dtype": "float32", "shape": [len(NAMES)], "names": NAMES} for key in (STATE, ACTION)
+        key: {"dtype": "float32", "shape": [len(names)], "names": names} for key in (STATE, ACTION)
     }
     if size:
         video = {"height": size[0], "width": size[1], "codec": "h264", "pix_fmt": "yuv420p", "fps": fps, "channels": 3}

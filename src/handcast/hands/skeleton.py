@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
-from handcast.geometry import unit
+from handcast.geometry import rigid, unit
 
 SIDES = ("left", "right")
 JOINTS = 21
@@ -30,6 +30,14 @@ def guessed_forearms(joints: Float[ndarray, "*batch 21 3"], sides: ndarray | int
     """Between the line to a relaxed elbow and the hand's own axis."""
     wrists = joints[..., WRIST, :]
     return unit(unit(_ELBOWS[sides] - wrists) - 0.65 * unit(joints[..., MIDDLE_KNUCKLE, :] - wrists + 1e-9))
+
+
+def wrist_poses(joints: Float[ndarray, "*batch 21 3"], side: int) -> Float[ndarray, "*batch 4 4"]:
+    """With the hand models' axes: y toward the four knuckles, and z out of the back of the hand."""
+    wrists = joints[..., WRIST, :]
+    y = unit(joints[..., 5::4, :].mean(-2) - wrists)
+    z = unit((2 * side - 1) * np.cross(joints[..., 17, :] - joints[..., 5, :], y))
+    return rigid(np.stack([np.cross(y, z), y, z], -1), wrists)
 
 
 def bone_lengths(joints: Float[ndarray, "*batch 21 3"]) -> Float[ndarray, "*batch 20"]:

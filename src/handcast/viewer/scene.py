@@ -1,7 +1,7 @@
 """What the 3D view shows of one recording and its forecast, at one frame."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from handcast.hands.registry import drawable_name, hand_model
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.images import Picture, fit_within
 from handcast.media.overlay import CONTACT_COLOUR, HAND_COLOURS, THING_COLOUR
+from handcast.viewer.robot import RobotModel
 
 _TRUE_COLOURS = np.array([[0.45, 0.85, 0.5]] * 2)
 _LONGEST_SIDE = 720
@@ -29,7 +30,14 @@ MOST_SAMPLES = 10
 class Scene:
     """`on_click` is given the pixel of the recording's picture that was clicked."""
 
-    def __init__(self, client: viser.ClientHandle, recording: Episode, on_click: Callable[[ndarray], None]) -> None:
+    def __init__(
+        self,
+        client: viser.ClientHandle,
+        recording: Episode,
+        on_click: Callable[[ndarray], None],
+        robot: RobotModel | None,
+    ) -> None:
+        self._robot = robot
         self._client, self.recording, self._on_click = client, recording, on_click
         self.forecast: Prediction | None = None
         # The last frame that the forecast observed.
@@ -87,8 +95,8 @@ class Scene:
             camera.up_direction = -down if through_camera else (0, 0, 1)
             camera.fov = max(1.0, 1.05 * vertical_angle(self.intrinsics, self._size[0]))
 
-    def draw(self, frame: int, samples: int, truth: bool, apart: float) -> None:
-        """After `now` the recording is the true future. `apart` sets the samples side by side, in metres."""
+    def draw(self, frame: int, samples: int, truth: bool, apart: float, aside: float) -> None:
+        """After `now` the recording is the true future. The samples are `apart`, and the robot `aside`, in metres."""
         recording, last = self.recording, min(frame, len(self.recording) - 1)
         step = round((frame - self.now) * self.forecast.fps / recording.fps) - 1 if self.forecast else -1
         self._draw_hands("/recorded", recording, frame, truth or step < 0, HAND_COLOURS if step < 0 else _TRUE_COLOURS)
@@ -110,6 +118,7 @@ class Scene:
                 style = {"colors": _rgb(HAND_COLOURS[side]), "thickness": 0.002 if k else 0.004}
                 style["points"] = np.stack([path[:-1], path[1:]], 1)
                 self._show(f"/sample {k}/{SIDES[side]} path", "line_segments", shown, style, position=shift)
+        self._draw_robot(*((recording, frame) if step < 0 else (self._samples[0], step)), aside * right)
         # Last, so that the hands still show if the video cannot be read.
         self._draw_camera(last)
 
@@ -141,6 +150,18 @@ class Scene:
                 style = {"opacity": 0.35 if faint else None, "cast_shadow": False, "receive_shadow": False}
                 self._show(f"{name}/{SIDES[side]} {part}", "mesh_simple", visible, style, **mesh)
 
+    def _draw_robot(self, episode: Episode, frame: int, shift: ndarray) -> None:
+        if self._robot is None:
+            return
+        shift = shift if self._robot.retargeter.hand == "right" else -shift
+        for number, (mesh, pose) in enumerate(zip_longest(self._robot.meshes, self._robot.poses(episode, frame))):
+            if mesh is not None:
+                style = {"vertices": mesh[0], "faces": mesh[1].astype(np.uint32), "color": (190, 195, 205)}
+                style |= {"flat_shading": True, "cast_shadow": False, "receive_shadow": False}
+                place = np.eye(4) if pose is None else pose
+                state = {"wxyz": _wxyz(place), "position": place[:3, 3] + shift}
+                self._show(f"/robot {number}", "mesh_simple", pose is not None, style, **state)
+
     def _draw_thing(self, name: str, sample: Episode, frame: int, shown: bool, shift: ndarray, faint: bool) -> None:
         """It is see-through, since fingers may lie inside its hull. Before the forecast, it waits where that starts."""
         if self._thing is None or sample.T_world_object is None:
@@ -149,14 +170,13 @@ class Scene:
         style = {"vertices": self._thing, "faces": np.arange(len(self._thing), dtype=np.uint32).reshape(-1, 3)}
         look = {"color": _rgb(THING_COLOUR), "opacity": 0.2 if faint else 0.7, "flat_shading": True}
         look |= {"cast_shadow": False, "receive_shadow": False}
-        wxyz = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
         visible = shown and frame < len(sample)
-        self._show(name, "mesh_simple", visible, style | look, wxyz=wxyz, position=pose[:3, 3] + shift)
+        self._show(name, "mesh_simple", visible, style | look, wxyz=_wxyz(pose), position=pose[:3, 3] + shift)
 
     def _draw_camera(self, frame: int) -> None:
         self._view = view = self.recording.T_world_camera[frame]
         (height, width), K = self._size, self.intrinsics
-        wxyz = Rotation.from_matrix(view[:3, :3]).as_quat(scalar_first=True)
+        wxyz = _wxyz(view)
         lens = {"fov": vertical_angle(K, height), "aspect": width / height, "scale": 0.03, "thickness": 0.001}
         self._show(
             "/camera",
@@ -203,6 +223,10 @@ class Scene:
         node.visible = visible
         for key, value in state.items() if visible else ():
             setattr(node, key, value)
+
+
+def _wxyz(pose: ndarray) -> ndarray:
+    return Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
 
 
 def _rgb(colour: ndarray) -> tuple[int, ...]:

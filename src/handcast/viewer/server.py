@@ -15,7 +15,9 @@ from handcast.data import Episode
 from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.models.motion.model import MotionModel
+from handcast.robots import Retargeter
 from handcast.viewer.playground import SharedModel
+from handcast.viewer.robot import RobotModel
 from handcast.viewer.session import Session
 
 _HOST = "127.0.0.1"
@@ -34,6 +36,7 @@ class Viewer:
         model: The playground's motion model. One given by name is loaded at the first forecast.
         port: If it is taken, the next free one is used.
         frame: Where the timeline starts.
+        robot: A URDF file, "gripper" or a `Retargeter`, to show beside the hand.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Viewer:
         *,
         port: int = 8080,
         frame: int = 0,
+        robot: Retargeter | PathLike | None = None,
     ) -> None:
         self._episodes = [episodes] if isinstance(episodes, Episode) else episodes
         if not self._episodes or not isinstance(self._episodes[0], Episode):
@@ -50,6 +54,9 @@ class Viewer:
         if not 0 <= port <= 64000:
             raise HandcastError(f"port is {port}; give 1024 to 64000, or 0 for any")
         self._model, self._frame = SharedModel(model), frame
+        self._robot = (
+            None if robot is None else RobotModel(robot if isinstance(robot, Retargeter) else Retargeter(robot))
+        )
         # One for each open page.
         self.sessions: dict[int, Session] = {}
         # A page that is closed while it plays misses a frame, which is no news.
@@ -82,7 +89,7 @@ class Viewer:
         if origin.hostname not in (_HOST, "localhost") or origin.netloc != headers.get("Host"):
             asyncio.run_coroutine_threadsafe(connection.close(1008), self._server.get_event_loop())
             return
-        self.sessions[client.client_id] = Session(client, self._episodes, self._model, self._frame)
+        self.sessions[client.client_id] = Session(client, self._episodes, self._model, self._frame, self._robot)
         if client.client_id not in self._server.get_clients():  # It left while its session was being made.
             self._forget(client)
 

@@ -15,13 +15,22 @@ from numpy import ndarray
 from handcast.data import Episode, Prediction
 from handcast.errors import HandcastError
 from handcast.viewer.playground import Playground, SharedModel
+from handcast.viewer.robot import RobotModel
 from handcast.viewer.scene import MOST_SAMPLES, Scene
 
 
 class Session:
     scene: Scene
 
-    def __init__(self, client: viser.ClientHandle, episodes: Sequence[Episode], model: SharedModel, frame: int) -> None:
+    def __init__(
+        self,
+        client: viser.ClientHandle,
+        episodes: Sequence[Episode],
+        model: SharedModel,
+        frame: int,
+        robot: RobotModel | None,
+    ) -> None:
+        self._robot = robot
         self._client, self._model, gui = client, model, client.gui
         self._given = episodes if isinstance(episodes, Prediction) else None
         self._episodes = episodes if self._given is None else [self._given.observed]
@@ -36,6 +45,7 @@ class Session:
             self._frame = gui.add_slider("Frame", 0, max(1, frame), 1, frame)
             self._playing = gui.add_checkbox("Play", False)
             looks = gui.add_button_group("View", ("Camera", "Outside"))
+            self._aside = gui.add_slider("Robot aside, m", 0.0, 0.6, 0.05, 0.3, visible=robot is not None)
         with gui.add_folder("Futures", visible=False) as self._futures:
             self._samples = gui.add_slider("Shown", 0, MOST_SAMPLES, 1, MOST_SAMPLES)
             self._truth = gui.add_checkbox("True future", True, hint="In green")
@@ -74,7 +84,7 @@ class Session:
         episode = self._episodes[number]
         if hasattr(self, "scene"):
             self.scene.clear()
-        self.scene = Scene(self._client, episode, self._clicked)
+        self.scene = Scene(self._client, episode, self._clicked, self._robot)
         frame = min(frame, len(episode) - 1)
         self._about.value = (
             f"{episode.name or number}: {len(episode) / episode.fps:.2f} s at {episode.fps:.4g} fps, {episode.source}"
@@ -126,7 +136,13 @@ class Session:
         self._restart(now, forecast)
 
     def _draw(self) -> None:
-        state = int(self._frame.value), int(self._samples.value), self._truth.value, self._apart.value
+        state = (
+            int(self._frame.value),
+            int(self._samples.value),
+            self._truth.value,
+            self._apart.value,
+            self._aside.value,
+        )
         if state != self._drawn:
             self._drawn, self._caption.value = state, self.scene.recording.text_at(self._recorded_frame())
             with self._client.atomic():
