@@ -77,7 +77,8 @@ def row(retargeter, episodes, prepared, run):
     fast = np.concatenate([(np.abs(np.diff(q, axis=0)) * 30 > robot.speeds + 1e-6).any(1) for q in free]).mean()
     jerk = np.concatenate([np.abs(np.diff(q, 3, 0)).mean(1) for q in free]).mean()
     figures = f"{len(every) / seconds:.0f} | {1000 * gaps.mean():.1f} | {1000 * places.mean():.1f}"
-    return f"{figures} | {(own[true < PINCH] < PINCH).mean():.0%} | {outside:.0%} | {fast:.1%} | {1000 * jerk:.2f}"
+    pinches = f"{(own[true < PINCH] < PINCH).mean():.0%} of {n}" if (n := (true < PINCH).sum()) else "none"
+    return f"{figures} | {pinches} | {outside:.0%} | {fast:.1%} | {1000 * jerk:.2f}"
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ class Retargeter:
             scale, closed = self._scale_for(joints), None
             targets = self.solver.targets(self._local_tips(joints, wrists), scale)
             self._free = self.solver.step(targets, self._free, seconds)
-            positions, bases = self._listed(self._free[None]), self._bases(joints, wrists)
+            positions, bases = self._listed(self._free[-1:]), self._bases(joints, wrists)
         motion = RobotMotion(
             self.joint_names, positions, bases, wrists, np.ones(1, bool), now.fps, self.hand, scale, closed
         )

@@ -30,10 +30,10 @@ _GAP, _PINCHING, _LENGTH = 0.7, 10.0, 2.0
 _REST, _DAMPING, _SMOOTH, _TOO_FAST = 2e-3, 0.02, 60.0, 3.0
 # The share of a joint's range, at each end, that it enters unwillingly; and the weight of that.
 _MARGIN, _STRAIN = 0.03, 1.0
-# Of a causal step's change, at 30 fps.
-_STEADY = 0.02
-# The steps that are taken on a frame every eighth of a second, and then on all.
-_COARSE, _FINE, _LONGEST_STEP = 8, 6, 0.4
+# Of a causal step's change, at 30 fps; and the seconds over which it is eased.
+_STEADY, _EASE = 0.02, 0.048
+# The steps that are taken on a frame every eighth of a second, then on all; and on a frame as it comes.
+_COARSE, _FINE, _CAUSAL, _LONGEST_STEP = 8, 6, 3, 0.4
 
 
 class Targets(NamedTuple):
@@ -83,11 +83,14 @@ class Solver:
         start = np.stack([np.interp(frames, some, column) for column in coarse.T], 1)
         return _within_speed(self._descend(start, targets, fps, _FINE), robot.speeds / fps)
 
-    def step(self, targets: Targets, before: Float[ndarray, " free"] | None, seconds: float) -> Float[ndarray, " free"]:
-        """One frame, from the one before alone."""
+    def step(self, targets: Targets, before: Float[ndarray, "3 free"] | None, seconds: float) -> Float[ndarray, "3 free"]:
+        """One frame, from the one before alone: as solved, then eased, then eased again. Easing keeps the limits."""
         if before is None:
-            return self._descend(self.rest[None], targets, 1, _COARSE)[0]
-        return self._descend(before[None], targets, 1 / seconds, _FINE, before)[0]
+            return self._descend(self.rest[None], targets, 1, _COARSE).repeat(3, 0)
+        stages, kept = [self._descend(before[:1], targets, 1 / seconds, _CAUSAL, before[0])[0]], np.exp(-seconds / _EASE)
+        for last in before[1:]:
+            stages.append(kept * last + (1 - kept) * stages[-1])
+        return np.array(stages)
 
     def _descend(self, q: ndarray, targets: Targets, fps: float, steps: int, before: ndarray | None = None) -> ndarray:
         robot, units, count = self.robot, self._units, len(self.rest)
