@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from factories import full_episode, numbered_frames, unavailable, write_egodex
+from factories import full_episode, numbered_frames, unavailable, write_egodex, write_hand_urdf
 from PIL import Image
 
 import handcast
@@ -53,6 +53,7 @@ def files(tmp_path_factory, tiny_run, tiny_world, tiny_model):
     for part in ("part1", "test"):
         write_egodex(folder / f"egodex/{part}/task/0.hdf5", full_episode(0, 62).joints, video_frames=62)
     trimesh.creation.box([0.08] * 3).apply_translation([0, 0.1, 0.5]).export(folder / "mug.ply")
+    write_hand_urdf(folder / "hand.urdf")
     (folder / "forecast").mkdir()
     tiny_model.predict(full_episode()[:13]).save(folder / "forecast/motion.npz")
     np.savez(folder / "mine.npz", joints=np.ones((4, 1, 30, 2, 21, 3)).cumsum(-2))

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
+from contextvars import ContextVar
 from multiprocessing import parent_process
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.progress import (
@@ -24,6 +25,21 @@ _SECONDS_BETWEEN_LINES, _MOST_NOTES = 30, 12
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+class Listener(Protocol):
+    """Hears in one thread what the terminal is told. It may raise from `progress`, to stop the work."""
+
+    def note(self, message: str) -> None: ...
+    def progress(self, message: str) -> None: ...
+
+
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def tell_progress(message: str) -> None:
+    if (own := listener.get()) is not None:
+        own.progress(message)
+
+
 def printable(text: str) -> str:
     """One line with no control characters, which a terminal would act on."""
     return "".join(c if c.isprintable() else " " for c in text)
@@ -32,6 +48,8 @@ def printable(text: str) -> str:
 def note(message: str) -> None:
     """Tell the user something, in one line."""
     console.print(printable(message))
+    if (own := listener.get()) is not None:
+        own.note(message)
 
 
 class Notes:
@@ -70,15 +88,16 @@ def with_progress(items: Iterable[T], description: str, total: int | None = None
     with progress_bar() as bar:
         for done, item in enumerate(bar.track(items, total=total, description=description)):
             if not console.is_terminal and time.monotonic() - noted > _SECONDS_BETWEEN_LINES:
-                note(f"{description} {done}/{total}")
+                console.print(printable(f"{description} {done}/{total}"))
                 noted = time.monotonic()
+            tell_progress(f"{description} {done}/{total}")
             yield item
 
 
 @contextmanager
 def download_progress(what: str) -> Iterator[Callable[[int, int], None]]:
     """Yields a function of the bytes so far and in all, which it shows as a bar or as a line now and then."""
-    note(f"downloading {what}")
+    console.print(printable(f"downloading {what}"))
     noted, shown = time.monotonic(), 0
     with progress_bar(DownloadColumn()) as bar:
         line = bar.add_task("downloading", total=None)
@@ -86,9 +105,11 @@ def download_progress(what: str) -> Iterator[Callable[[int, int], None]]:
         def show(done: int, total: int) -> None:
             nonlocal noted, shown
             bar.update(line, completed=done, total=total or None)
+            state = f"{done / 1e6:.0f} of {total / 1e6:.0f} MB" if total else "waiting for an answer"
+            tell_progress(f"downloading {what}: {state}")
             # Where there is no bar: as the first bytes come, and then every few seconds.
             if not console.is_terminal and (time.monotonic() - noted > 10 or (done > 10**6 and not shown)):
-                note(f"{done / 1e6:.0f} of {total / 1e6:.0f} MB" if total else "waiting for an answer")
+                console.print(state)
                 noted, shown = time.monotonic(), done
 
         yield show

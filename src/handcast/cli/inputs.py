@@ -10,8 +10,8 @@ import numpy as np
 
 from handcast.data import Episode, Prediction
 from handcast.data.episode import frame_at
-from handcast.errors import HandcastError, naming
-from handcast.geometry import intrinsics_from_fov, invert, transform_points, unproject
+from handcast.errors import HandcastError
+from handcast.geometry import intrinsics_from_fov, transform_points, unproject
 from handcast.grounding.depth import Scene
 from handcast.media.calibration import read_calibration
 from handcast.media.footage import FOOTAGE_SUFFIXES, FPS, Framing, open_footage
@@ -66,16 +66,13 @@ def open_inputs(
 
     if index:
         raise HandcastError("--index picks an episode of a data set, and this is a photo or a video; leave it out")
-    from handcast.tracking.tracker import track_footage
+    from handcast.tracking.tracker import track_part
 
     footage = open_footage(path, fov, crop=crop, calibration=read_calibration(calibration) if calibration else None)
     now = frame_at(at, len(footage.video), FPS)
     start, detector = max(0, now - _LEAD_IN), detector_for(tracker, networks)
-    with naming(path):
-        episode = track_footage(footage.between(start, now + 1 + max(after, 0)), hand_length, detector)
-    for remark in filter(None, (footage.caveat, *footage.remarks)):
-        note(remark)
-    return [replace(episode, name=path.name)], now - start, footage.framing
+    episode = track_part(path, footage, start, now + 1 + max(after, 0), hand_length, detector)
+    return [episode], now - start, footage.framing
 
 
 def default_horizon(path: Path, text: str | None) -> Literal["auto"] | None:
@@ -121,30 +118,3 @@ def world_points(
 
 def named_detector(name: str | None) -> str | Literal[False] | None:
     return False if name == "none" else name
-
-
-def note_end(prediction: Prediction) -> None:
-    """Tell the user when sample 0's action is done, if the model predicts that."""
-    if prediction.ends is None:
-        return
-    end, frames = int(prediction.ends[0]), prediction.joints.shape[1]
-    if end < 0:
-        note(f"no end of the action is foreseen; the forecast stops after {frames / prediction.fps:.1f} s")
-    else:
-        rest = f", and the forecast stops after {frames}; --horizon auto shows it all" * (end > frames)
-        note(f"the action ends after {end / prediction.fps:.1f} s ({end} frames){rest}")
-
-
-def note_targets(prediction: Prediction) -> None:
-    """Tell the user what the sentence was found to mean."""
-    camera = invert(prediction.observed.T_world_camera[-1])
-    for role, target in (("", prediction.target), ("the destination ", prediction.destination)):
-        if target is not None and target.box is not None and target.size is not None:
-            depth = transform_points(camera, target.point[None])[0, 2]
-            box, point = " ".join(f"{x:.0f}" for x in target.box), " ".join(f"{x:.3f}" for x in target.point)
-            note(
-                f'found {role}"{target.phrase}" (score {target.score:.2f}): box {box}, '
-                f"{100 * target.size.max():.0f} cm across, {depth:.2f} m deep; point {point}"
-                + f"; it is in the {target.held_by} hand"
-                * bool(target.held_by)
-            )

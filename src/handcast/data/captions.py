@@ -174,16 +174,20 @@ def read_subtitles(path: Path) -> Words:
     return Words(spans=tuple(sorted({span for span in spans if span.text and span.end > span.start})), as_played=True)
 
 
-def with_subtitles(episode: Episode, path: Path | None) -> Episode:
-    return episode if path is None else captioned(episode, read_subtitles(path)._replace(text=episode.text))
+def with_subtitles(episode: Episode, path: Path | None, start: float | None = None) -> Episode:
+    return episode if path is None else captioned(episode, read_subtitles(path)._replace(text=episode.text), start)
 
 
-def captioned(episode: Episode, words: Words) -> Episode:
-    """With these words in place of its own, and without what was worked out from those."""
+def captioned(episode: Episode, words: Words, start: float | None = None) -> Episode:
+    """With these words in place of its own, and without what was worked out from those.
+
+    An episode that is only a part of what they describe has a `start`, in seconds.
+    """
     seconds = len(episode) / episode.fps
     rate = episode.video.playback.slowed if words.as_played and isinstance(episode.video, VideoFile) else 1
-    spans = tuple(Span(a / rate, min(b / rate, seconds), text) for a, b, text in words.spans if a / rate < seconds)
-    if late := len(words.spans) - len(spans):
+    timed = ((a / rate - (start or 0), b / rate - (start or 0), text) for a, b, text in words.spans)
+    spans = tuple(Span(max(a, 0), min(b, seconds), text) for a, b, text in timed if a < seconds and b > 0)
+    if start is None and (late := len(words.spans) - len(spans)):
         note(
             f"{episode.name} lasts {seconds:.1f} s, so {late} captions that start later are left out; check their unit"
         )

@@ -17,6 +17,7 @@ from handcast.data.showing import prediction_html
 from handcast.data.target import Target
 from handcast.errors import HandcastError, check_version, naming, parsing
 from handcast.files import PathLike, atomic
+from handcast.geometry import invert, transform_points
 from handcast.media.video import ArrayVideo
 
 VERSION = 1
@@ -80,6 +81,32 @@ class Prediction(Sequence[Episode]):
             up=past.up,
             camera_translation_known=past.camera_translation_known,
         )
+
+    def only(self, sample: int) -> Self:
+        """One sample, as a prediction."""
+        arrays = {name: getattr(self, name) for name in (*_SAMPLED, "ends", "T_world_object")}
+        return replace(self, **{name: array[[sample]] for name, array in arrays.items() if array is not None})
+
+    def findings(self) -> list[str]:
+        """In words: what the sentence was found to mean, and when sample 0's action is done."""
+        said, camera = [], invert(self.observed.T_world_camera[-1])
+        for role, target in (("", self.target), ("the destination ", self.destination)):
+            if target is not None and target.box is not None and target.size is not None:
+                depth = transform_points(camera, target.point[None])[0, 2]
+                box, point = " ".join(f"{x:.0f}" for x in target.box), " ".join(f"{x:.3f}" for x in target.point)
+                said.append(
+                    f'found {role}"{target.phrase}" (score {target.score:.2f}): box {box}, '
+                    f"{100 * target.size.max():.0f} cm across, {depth:.2f} m deep; point {point}"
+                    + f"; it is in the {target.held_by} hand"
+                    * bool(target.held_by)
+                )
+        if self.ends is None:
+            return said
+        end, frames = int(self.ends[0]), self.joints.shape[1]
+        if end < 0:
+            return [*said, f"no end of the action is foreseen; the forecast stops after {frames / self.fps:.1f} s"]
+        rest = f", and the forecast stops after {frames}; --horizon auto shows it all" * (end > frames)
+        return [*said, f"the action ends after {end / self.fps:.1f} s ({end} frames){rest}"]
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write a `motion.npz` that needs no other file."""

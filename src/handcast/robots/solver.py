@@ -83,11 +83,16 @@ class Solver:
         start = np.stack([np.interp(frames, some, column) for column in coarse.T], 1)
         return _within_speed(self._descend(start, targets, fps, _FINE), robot.speeds / fps)
 
-    def step(self, targets: Targets, before: Float[ndarray, "3 free"] | None, seconds: float) -> Float[ndarray, "3 free"]:
+    def step(
+        self, targets: Targets, before: Float[ndarray, "3 free"] | None, seconds: float
+    ) -> Float[ndarray, "3 free"]:
         """One frame, from the one before alone: as solved, then eased, then eased again. Easing keeps the limits."""
         if before is None:
             return self._descend(self.rest[None], targets, 1, _COARSE).repeat(3, 0)
-        stages, kept = [self._descend(before[:1], targets, 1 / seconds, _CAUSAL, before[0])[0]], np.exp(-seconds / _EASE)
+        stages, kept = (
+            [self._descend(before[:1], targets, 1 / seconds, _CAUSAL, before[0])[0]],
+            np.exp(-seconds / _EASE),
+        )
         for last in before[1:]:
             stages.append(kept * last + (1 - kept) * stages[-1])
         return np.array(stages)

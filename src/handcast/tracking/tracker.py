@@ -103,6 +103,17 @@ def track(
     return with_point(episode, OpenVocabularyDetector()) if point else episode
 
 
+def track_part(
+    path: Path, footage: Footage, start: int, stop: int, hand_length: float | None, detector: HandDetector
+) -> Episode:
+    """Some frames of a file that is open."""
+    with naming(path):
+        episode = track_footage(footage.between(start, stop), hand_length, detector)
+    for remark in filter(None, (footage.caveat, *footage.remarks)):
+        note(remark)
+    return replace(episode, name=path.name)
+
+
 def recording_label(name: str, path: Path) -> str:
     """Names such as 0.mp4 recur from one folder to the next, so the contents tell recordings apart."""
     return f"{name}#{content_digest(path)[:8]}"

@@ -3,10 +3,12 @@
 import asyncio
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 import viser
@@ -16,11 +18,17 @@ from handcast.errors import HandcastError
 from handcast.files import PathLike
 from handcast.models.motion.model import MotionModel
 from handcast.robots import Retargeter
-from handcast.viewer.playground import SharedModel
+from handcast.viewer.page import introduce
 from handcast.viewer.robot import RobotModel
-from handcast.viewer.session import Session
+from handcast.viewer.session import Served, Session
+from handcast.viewer.work import Models, track_dropped, wait_for_work
+
+if TYPE_CHECKING:
+    from handcast.models.world.model import WorldModel
 
 _HOST = "127.0.0.1"
+# Closed pages whose work is kept, in case they were only reloaded.
+_KEPT = 8
 
 
 class _PrivateServer(viser.ViserServer):
@@ -34,8 +42,11 @@ class Viewer:
     Args:
         episodes: An episode, a prediction, a data set or a list of episodes.
         model: The playground's motion model. One given by name is loaded at the first forecast.
+        world_model: The one that films a forecast, likewise.
         port: If it is taken, the next free one is used.
         frame: Where the timeline starts.
+        first_frame: The number of an episode's first frame, if it is a part of a longer video.
+        track: From a photo or a clip that is dropped on a page, and its field of view or None, to an episode.
         robot: A URDF file, "gripper" or a `Retargeter`, to show beside the hand.
     """
 
@@ -44,21 +55,24 @@ class Viewer:
         episodes: Episode | Sequence[Episode],
         model: MotionModel | PathLike = "motion-small",
         *,
+        world_model: "WorldModel | PathLike" = "world-small",
         port: int = 8080,
         frame: int = 0,
+        first_frame: int = 0,
+        track: Callable[[Path, float | None], Episode] = track_dropped,
         robot: Retargeter | PathLike | None = None,
     ) -> None:
-        self._episodes = [episodes] if isinstance(episodes, Episode) else episodes
-        if not self._episodes or not isinstance(self._episodes[0], Episode):
+        episodes = [episodes] if isinstance(episodes, Episode) else episodes
+        if not episodes or not isinstance(episodes[0], Episode):
             raise HandcastError("there is nothing to view; give an episode, a prediction or a data set")
         if not 0 <= port <= 64000:
             raise HandcastError(f"port is {port}; give 1024 to 64000, or 0 for any")
-        self._model, self._frame = SharedModel(model), frame
-        self._robot = (
-            None if robot is None else RobotModel(robot if isinstance(robot, Retargeter) else Retargeter(robot))
-        )
-        # One for each open page.
+        shown = None if robot is None else RobotModel(robot if isinstance(robot, Retargeter) else Retargeter(robot))
+        models, self._scratch = Models(model, world_model), TemporaryDirectory(ignore_cleanup_errors=True)
+        self._served = Served(episodes, frame, first_frame, models, shown, track, Path(self._scratch.name))
+        # One for each open page; and those and the last few closed ones, by their pages' names.
         self.sessions: dict[int, Session] = {}
+        self._named: dict[str | None, Session] = {}
         # A page that is closed while it plays misses a frame, which is no news.
         warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
         with redirect_stdout(io.StringIO()):  # Its banner.
@@ -70,10 +84,13 @@ class Viewer:
         self.url = f"http://{_HOST}:{self._server.get_port()}"
 
     def close(self) -> None:
-        for session in list(self.sessions.values()):
+        for session in list(self._named.values()):
             session.close()
+            session.cancel()
+        wait_for_work()
         with redirect_stdout(io.StringIO()):
             self._server.stop()
+        self._scratch.cleanup()
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +106,11 @@ class Viewer:
         if origin.hostname not in (_HOST, "localhost") or origin.netloc != headers.get("Host"):
             asyncio.run_coroutine_threadsafe(connection.close(1008), self._server.get_event_loop())
             return
-        self.sessions[client.client_id] = Session(client, self._episodes, self._model, self._frame, self._robot)
+        name, before = introduce(client)
+        self.sessions[client.client_id] = self._named[name] = Session(client, self._served, self._named.get(before))
+        closed = [name for name, session in list(self._named.items()) if session not in self.sessions.values()]
+        for name in closed[:-_KEPT]:
+            self._named.pop(name).cancel()
         if client.client_id not in self._server.get_clients():  # It left while its session was being made.
             self._forget(client)
 

@@ -18,7 +18,6 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
         model: A bundled name, a run folder, a checkpoint or a model hub id.
         overwrite: Replace the files of an earlier demo.
     """
-    from handcast.cli.inputs import note_end, note_targets
     from handcast.export.forecast import FORECAST_FILES, write_forecast
     from handcast.export.overlay import comparison_frames
     from handcast.export.results import result_folder
@@ -31,8 +30,7 @@ def main(out: Path | None = None, scene: int = 0, model: str = "motion-small", o
         forecaster, episode = load_motion(model), Simulator(_SEED, _SIZE).episode(scene)
         note(f'simulated scene {scene}: "{episode.text}"')
         prediction = forecaster.predict(episode[:1], samples=5, horizon="auto")
-        note_targets(prediction)
-        note_end(prediction)
+        forecaster.notes(*prediction.findings())
         write_forecast(draft, prediction, comparison_frames(prediction, episode))
     forecaster.notes(*forecaster.caveats(prediction.observed))
     print(*(out / name for name in FORECAST_FILES), sep="\n")

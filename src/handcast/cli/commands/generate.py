@@ -79,15 +79,7 @@ def main(
         seed: For the sampler's noise.
         overwrite: Replace an earlier result. Other files in the folder stay.
     """
-    from handcast.cli.inputs import (
-        default_horizon,
-        input_files,
-        named_detector,
-        note_end,
-        note_targets,
-        open_inputs,
-        world_points,
-    )
+    from handcast.cli.inputs import default_horizon, input_files, named_detector, open_inputs, world_points
     from handcast.data import Prediction
     from handcast.data.finding import GENERATED
     from handcast.data.prediction import MOTION_FILE
@@ -135,8 +127,7 @@ def main(
             proposer = load_motion(motion_model, detector=named_detector(detector))
             horizon = default_horizon(input, text) if horizon is None else horizon
             given = world.propose(past, proposer, text=text, horizon=horizon, hand=hand, **points)
-            note_targets(given)
-            note_end(given)
+            proposer.notes(*given.findings())
         if recover:
             last = None if frames is None else now + 1 + round(frames * recording.fps / world.config.fps)
             finder = detector_for(tracker, networks) if not world.reads_video else None

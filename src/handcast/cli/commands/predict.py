@@ -73,8 +73,6 @@ def main(
         default_horizon,
         input_files,
         named_detector,
-        note_end,
-        note_targets,
         open_inputs,
         world_points,
         world_surface,
@@ -111,8 +109,7 @@ def main(
             refine=False if no_refine else None,
             **points,
         )
-        note_targets(prediction)
-        note_end(prediction)
+        forecaster.notes(*prediction.findings())
         write_forecast(draft, prediction, forecast_frames(prediction, recording, now))
     forecaster.notes(*forecaster.caveats(past, text))
     print(*(out / name for name in FORECAST_FILES), sep="\n")
