@@ -22,7 +22,9 @@ from PIL import Image
 import handcast
 from handcast.export.overlay import forecast_frames
 from handcast.geometry import field_of_view, invert, project, transform_points
+from handcast.geometry.boxes import box_iou
 from handcast.grounding.depth import Scene
+from handcast.grounding.detector import OpenVocabularyDetector
 from handcast.hands.skeleton import FINGERTIPS, SIDES
 from handcast.media.footage import open_footage
 from handcast.media.images import resize
@@ -109,6 +111,36 @@ def score_things(model, data, table, sheets):
         Image.fromarray(np.hstack(np.hstack(tiles))).save(sheets / f"{table.stem}-{start // 12}.png")
 
 
+def beside_exact(data, table):
+    """The default detector, and the same steps on transformers' own networks in float32, in turn."""
+    detectors, seconds, overlaps, right = [OpenVocabularyDetector(exact=exact) for exact in (False, True)], [], [], []
+    for photo, rows in photos_of(data, table):
+        picture = photo.video[0]
+        for step, row in [*((int(row is not rows[0]), row) for row in rows), (2, rows[0])]:
+            times, found = [], []
+            for detector in detectors:
+                start = time.perf_counter()
+                best = max(detector(picture, row["thing"]), key=lambda candidate: candidate.score)
+                times.append(time.perf_counter() - start)
+                found.append(best.box if best.score >= 0.5 else None)
+            seconds.append([step, *times])
+            if step < 2:
+                lacking = sum(box is None for box in found)
+                overlaps.append(box_iou(*found) if not lacking else np.nan if lacking == 2 else 0)
+                true = row["box"]
+                right.append(
+                    [box is true if box is None or true is None else box_iou(box, true) > 0.5 for box in found]
+                )
+    overlaps, seconds = np.array(overlaps), np.array(seconds[1:])
+    print(
+        f"{table.name}: the same answer for {(~(overlaps < 0.5)).sum()} of {len(overlaps)} names, with a median IoU of "
+        f"{np.nanmedian(overlaps):.2f}; right in {np.sum(right, 0)[0]}, and in float32 {np.sum(right, 0)[1]}"
+    )
+    for step, name in enumerate(("a new picture", "another name", "a name again")):
+        own, exact = np.median(seconds[seconds[:, 0] == step, 1:], 0)
+        print(f"  {name}: {1000 * own:.0f} ms against {1000 * exact:.0f}, {exact / own:.1f} times as fast")
+
+
 def score_holds(data, table):
     """The point is the fingertips' centroid as they take hold. Its pixel is given, and its depth estimated."""
     errors, tilts = {}, {}
@@ -147,12 +179,18 @@ if __name__ == "__main__":
     parser.add_argument("--holds", type=Path)
     parser.add_argument("--sheets", type=Path, help="a folder for each forecast's overlay after one second")
     parser.add_argument("--knock-out", choices=("detector", "verifier"))
+    parser.add_argument("--beside-exact", action="store_true", help="compare the detector with itself in float32")
     arguments = parser.parse_args()
     model = handcast.load(arguments.model, detector=False if arguments.knock_out == "detector" else None)
     if arguments.knock_out == "verifier":
         # With this constant, as many of the absent things in tuning.csv are reported as with the verifier.
-        model.detector._verifier = SimpleNamespace(look=list, log_odds=lambda crops, words: -5.5)
+        model.detector._verifier = SimpleNamespace(
+            look=lambda crops: [0] * len(crops), log_odds=lambda crops, words: -5.5
+        )
     for things in arguments.things:
-        score_things(model, arguments.data, things, arguments.sheets)
+        if arguments.beside_exact:
+            beside_exact(arguments.data, things)
+        else:
+            score_things(model, arguments.data, things, arguments.sheets)
     if arguments.holds:
         score_holds(arguments.data, arguments.holds)

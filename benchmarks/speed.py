@@ -23,6 +23,7 @@ from PIL import Image
 
 import handcast
 from handcast.downloads.hub import encoder_folder
+from handcast.grounding.detector import PROPOSER, VERIFIER
 from handcast.media.video import VideoFile
 from handcast.training.presets import RECIPES
 
@@ -151,19 +152,32 @@ def released(arguments, folder):
 
 
 def live(arguments, folder):
-    video, stream = VideoFile.open(arguments.video, 30), handcast.Live(text="pick up the mug", fov=arguments.fov)
-    stream.push_picture(video[0])
-    frames, memory, start = 0, [], time.perf_counter()
-    # Forward and back, so that the hands never jump.
-    pictures = list(video[:300])
-    for lap in range(-(-900 // len(pictures))):
-        frames += len([stream.push_picture(picture).valid for picture in pictures[:: -1 if lap % 2 else 1]])
-        memory.append(peak_memory())
-    rate = frames / (time.perf_counter() - start)
-    print(f"live: {rate:.1f} frames a second over {frames}; {memory[1]} MB after two laps, {memory[-1]} MB after all")
+    pictures = list(VideoFile.open(arguments.video, 30)[:300])
+    for name, point in (("reading pictures", None), ("aimed", (0, 0.1, 0.5))):
+        stream, times, memory = handcast.Live(text="wave", point=point, fov=arguments.fov), [], []
+        stream.push_picture(pictures[0])
+        # Forward and back, so that the hands never jump.
+        for lap in range(-(-600 // len(pictures))):
+            for picture in pictures[:: -1 if lap % 2 else 1]:
+                times.append(seconds(partial(stream.push_picture, picture)))
+                time.sleep(max(0, 1 / 30 - times[-1]))
+            memory.append(peak_memory())
+        median, slow = 1000 * np.percentile(times, [50, 99])
+        print(
+            f"live, {name}: {np.mean(np.array(times) <= 1 / 30):.0%} of {len(times)} frames within 33 ms; median "
+            f"{median:.0f} ms, and 99% within {slow:.0f}; {memory[1]} MB after two laps, {memory[-1]} MB after all"
+        )
     episode, headset = arguments.data[0], handcast.Live(text="pick up the mug")
     rows = list(zip(episode.joints, episode.valid, episode.T_world_camera, strict=True))
     print(f"live from joints: {1000 * np.median([seconds(lambda r=r: headset.push_joints(*r)) for r in rows]):.1f} ms")
+
+
+def many(arguments, folder):
+    past, model = replace(arguments.data[0][:13], video=None), handcast.load("motion-small", "cpu")
+    model.predict(past)
+    for name, surface in (("without an object", None), ("with one", past.object_at(12))):
+        took = seconds(partial(model.predict, past, samples=1000, object_points=surface))
+        print(f"1,000 samples {name}: {took:.1f} s, {peak_memory()} MB")
 
 
 def waiting(run, stage, after=0):
@@ -191,19 +205,19 @@ def cold(arguments, folder):
     Image.fromarray(VideoFile.open(arguments.video)[0]).save(folder / "photo.jpg")
     config = RECIPES["motion-small"].model
     image, text = (str(encoder_folder(name)) for name in (config.image_encoder, config.text_encoder))
-    loading = (
-        "import torch; from transformers import AutoImageProcessor, AutoModel, AutoTokenizer\n"
-        f"for auto, name in [(AutoModel, {image!r}), (AutoImageProcessor, {image!r}), "
-        f"(AutoModel, {text!r}), (AutoTokenizer, {text!r})]:\n"
-        "    auto.from_pretrained(name, local_files_only=True)"
-    )
+    proposer, verifier = (str(encoder_folder(name)) for name in (PROPOSER, VERIFIER))
+    encoders = [("AutoModel", image), ("AutoImageProcessor", image), ("AutoModel", text), ("AutoTokenizer", text)]
+    detector = [("AutoModelForZeroShotObjectDetection", proposer), ("AutoTokenizer", proposer), ("AutoModel", verifier)]
+    loading = "import torch, transformers\nfor kind, name in {}: getattr(transformers, kind).from_pretrained(name)"
     predict = "-m", "handcast", "predict", folder / "photo.jpg", "pick up the mug", "--out", folder, "--overwrite"
 
     def python(*words):
         return seconds(lambda: subprocess.run([sys.executable, *words], check=True, capture_output=True))
 
-    for options in ((), ("--detector", "none")):
-        own, baseline = np.median([(python(*predict, *options), python("-c", loading)) for _ in range(3)], 0)
+    python(*predict)
+    for options, loaded in (((), encoders + detector), (("--detector", "none"), encoders)):
+        times = [(python(*predict, *options), python("-c", loading.format(loaded))) for _ in range(3)]
+        own, baseline = np.median(times, 0)
         print("cold predict", *options, f"{own:.1f} s against {baseline:.1f} s, {own / baseline:.2f} times as long")
     print(f"--help: {python('-m', 'handcast', '--help'):.2f} s")
 
@@ -235,7 +249,7 @@ def run_rows(rows, arguments):
     print(f"  peak memory {peak_memory(who)} MB")
 
 
-ROWS = {row.__name__: row for row in (motion, world, released, live, batches, cold, accuracy)}
+ROWS = {row.__name__: row for row in (motion, world, released, live, many, batches, cold, accuracy)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

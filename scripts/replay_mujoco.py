@@ -52,4 +52,4 @@ if __name__ == "__main__":
                 renderer.update_scene(data, camera)
                 pictures.append(renderer.render())
     Image.fromarray(np.hstack(pictures)).save(sys.argv[3])
-    print(f"joints were {np.degrees(np.mean(errors)):.2f}° from their targets, and {np.degrees(np.max(errors)):.1f}° at most")
+    print(f"joints were {np.degrees(errors).mean():.2f}° off, and {np.degrees(errors).max():.1f}° at most")

@@ -12,6 +12,8 @@ LAYERS = [
     {"geometry"},
     {"hands", "media"},
     {"data"},
+    {"graphs"},
+    {"frozen"},
     {"grounding"},
     {"readers", "tracking", "simulation", "robots"},
     {"models"},

@@ -32,10 +32,15 @@ def test_a_picture_is_read_now_and_then(tiny_model, monkeypatch):
     read, view = [], tiny_model.observer.features
     monkeypatch.setattr(tiny_model.observer, "features", lambda *given: read.append(1) or view(*given))
     live = handcast.Live(tiny_model, EPISODE.text, intrinsics=EPISODE.intrinsics)
-    for frame in range(31):
-        future = live.push_joints(EPISODE.joints[frame], None, EPISODE.T_world_camera[frame], EPISODE.video[frame])
+    # The third picture, of frame 30, counts 0.2 s later.
+    episode = replace(EPISODE, T_world_camera=EPISODE.T_world_camera[np.minimum(range(50), 30)])
+    futures = [
+        live.push_joints(episode.joints[t], None, episode.T_world_camera[t], episode.video[t]) for t in range(37)
+    ]
     assert len(read) == 3
-    assert_allclose(future.joints, tiny_model.predict(EPISODE[:31]).joints, atol=1e-4)
+    held = replace(episode, video=np.stack([episode.video[30]] * 50))
+    assert_allclose(futures[36].joints, tiny_model.predict(held[:37]).joints, atol=1e-5)
+    assert np.abs(futures[35].joints - tiny_model.predict(held[:36]).joints).max() > 1e-5
 
 
 def test_mistakes_are_named(tiny_model):

@@ -1,6 +1,8 @@
 """Forecasts as the frames arrive."""
 
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from math import inf, isfinite
 from typing import TYPE_CHECKING, Any
@@ -38,6 +40,34 @@ if TYPE_CHECKING:
 
 # Seconds between two frames, up to which a hand is taken to have moved straight.
 _LONGEST_BRIDGE = 0.21
+# Seconds that the reading of a picture is given.
+_READING = 0.2
+
+
+class _Looks:
+    """Reads a picture now and then, beside the stream. Each counts from a fixed time later, so runs agree."""
+
+    def __init__(self, read: Callable[[Picture], ndarray], every: float, fps: float) -> None:
+        self._read, self._every, self._frame, self._worker = read, every, 1 / fps, ThreadPoolExecutor(1)
+        # The features of the last picture or two, each with its camera's rotation and its time.
+        self._looks: deque[tuple[Future[ndarray], ndarray, float]] = deque(maxlen=2)
+
+    def step(self, picture: Picture | None, rotation: ndarray, time: float) -> tuple[ndarray, ndarray] | None:
+        """The features to go by, and their camera's rotation."""
+        # Half a frame's grace keeps a rounded time from putting anything off to the next frame.
+        now, looks = time + self._frame / 2, self._looks
+        if picture is not None and (not looks or now - looks[-1][2] >= self._every):
+            looks.append((self._worker.submit(self._features, picture.copy()), rotation, time))
+        # A picture that is no longer being renewed says nothing of the present.
+        recent = [look for look in looks if now - look[2] <= 2 * self._every + self._frame]
+        if not recent:
+            return None
+        features, then, _ = recent[-1 if now - recent[-1][2] >= min(_READING, self._every / 2) else 0]
+        return features.result(), then
+
+    def _features(self, picture: Picture) -> ndarray:
+        with torch_threads(1):
+            return self._read(picture)
 
 
 class Live:
@@ -78,7 +108,7 @@ class Live:
         self.model = model if isinstance(model, MotionModel) else load_motion(model, dtype=dtype)
         self.text, self.point, self.destination = text, point, destination
         self._follower = Follower(self.model.ground)
-        self._fps, self._fov, self._look_every, self._options = fps, fov, look_every, options
+        self._fps, self._fov, self._options = fps, fov, options
         self._K = None if intrinsics is None else check_intrinsics(np.asarray(intrinsics, float))
         self._length, self._detector = checked_hand_length(hand_length), detector
         # Each frame's time and hands, back to just before the history; and the last pose of each hand, with its time.
@@ -86,8 +116,7 @@ class Live:
         self._last_seen: dict[int, tuple[float, ndarray]] = {}
         self._size: Size | None = None
         self._tracker: LiveTracker | None = None
-        # The features of the last picture that was read, that camera's rotation, and its time.
-        self._look: tuple[ndarray, ndarray, float] | None = None
+        self._looks = _Looks(self.model.observer.features, look_every, fps)
         self._stalls = 0
         hand = options.get("hand") if options.get("hand") in SIDES else None
         self.robot = robot if robot is None or isinstance(robot, Retargeter) else Retargeter(robot, hand)
@@ -147,12 +176,8 @@ class Live:
         model, rotation = self.model, now.T_world_camera[0, :3, :3]
         if self.robot is not None:
             self.robot_motion = self.robot.step(now, time - self._recent[-1][0] if self._recent else 1 / self._fps)
-        # Half a frame's grace keeps a rounded time from putting a look off to the next frame.
-        age = time - self._look[2] + 0.5 / self._fps if self._look else inf
         if picture is not None and (model.takes("image") or model.detector):
             self._camera_of(picture)
-        if picture is not None and model.takes("image") and age >= self._look_every:
-            self._look, age = (model.observer.features(picture), rotation, time), 0
         past = self._past(now, time)
         observation = model.observe(past, self.text, point=self.point)
         grounding = model.ground(past, self.text, self.point, self.destination)
@@ -162,9 +187,10 @@ class Live:
         model.notes(*map(not_found, grounding.missing), *model.unread(self.text), *viewpoint_caveats(past))
         if not now.valid.any():
             model.notes("a frame has no hands; until they return, forecasts start from their last pose or make them up")
-        # A picture that is no longer being renewed says nothing of the present.
-        if self._look and age <= 2 * self._look_every + 1 / self._fps:
-            features, then, _ = self._look
+        # An action that is aimed goes by its geometry alone.
+        is_aimed = model.takes("schedule") and (grounding.target or grounding.destination)
+        if model.takes("image") and not is_aimed and (look := self._looks.step(picture, rotation, time)):
+            features, then = look
             assert self._size is not None
             # Its patches are placed where the camera of this moment would see them.
             K = self._K @ then.T @ rotation

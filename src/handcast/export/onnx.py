@@ -13,6 +13,7 @@ from torch import Tensor
 
 from handcast.errors import HandcastError
 from handcast.geometry import transform_points
+from handcast.graphs import traced
 from handcast.hands.skeleton import JOINTS
 from handcast.models.batching import Track
 from handcast.models.encoders import STORED, WORDS, ImageEncoder, TextEncoder
@@ -22,7 +23,6 @@ from handcast.models.inputs.pictures import picture_inputs, stored_inputs
 from handcast.models.inputs.pointer import THUMBNAIL, colour_shares
 from handcast.models.inputs.progress import Schedule
 from handcast.models.loading import load_motion
-from handcast.models.motion.graph import traced
 from handcast.models.motion.model import MotionModel
 from handcast.models.motion_base.config import MotionConfig
 from handcast.models.motion_base.hand_choice import UNDECIDED

@@ -40,15 +40,17 @@ class ThingDetector(Protocol):
 class OpenVocabularyDetector:
     """A detector proposes boxes in three views, and an image-text model scores a crop of the best few.
 
-    Both are hub ids or folders, and are loaded on first use.
+    Both are hub ids or folders, and are loaded on first use. With `exact`, a CPU runs them in float32.
     """
 
-    def __init__(self, proposer: str = PROPOSER, verifier: str = VERIFIER, device: str | None = None) -> None:
+    def __init__(
+        self, proposer: str = PROPOSER, verifier: str = VERIFIER, device: str | None = None, exact: bool = False
+    ) -> None:
         from handcast.grounding.networks import Proposer, Verifier
 
-        self._proposer, self._verifier = Proposer(proposer, device), Verifier(verifier, device)
-        # The last picture, and its views as the proposer has read them.
-        self._last: tuple[Picture, list[Callable[[str], tuple[ndarray, ndarray]]]] | None = None
+        self._proposer, self._verifier = Proposer(proposer, device, exact), Verifier(verifier, device, exact)
+        # The last picture, its views as the proposer has read them, and the verifier's crops by their boxes.
+        self._last: tuple[Picture, Callable[[str], list[tuple[ndarray, ndarray]]], dict[bytes, ndarray]] | None = None
 
     def __repr__(self) -> str:
         return f"{self._proposer.name} and {self._verifier.name}"
@@ -56,11 +58,13 @@ class OpenVocabularyDetector:
     def __call__(self, picture: Picture, words: str) -> list[Candidate]:
         scale, views = np.tile(picture.shape[1::-1], 2), _views(picture.shape[:2])
         if (last := self._last) is None or not np.array_equal(last[0], picture):
-            last = self._last = picture.copy(), [self._proposer.look(_cut(picture, view * scale)) for view in views]
-        boxes, log_odds = _fused(views, proposals := [match(words) for match in last[1]])
+            last = self._last = picture.copy(), self._proposer.look([_cut(picture, view * scale) for view in views]), {}
+        boxes, log_odds = _fused(views, proposals := last[1](words))
         if not len(boxes := boxes * scale):
             return []
-        crops = self._verifier.look([_cut(picture, _with_margin(box)) for box in boxes])
+        if new := {box.tobytes(): _cut(picture, _with_margin(box)) for box in boxes if box.tobytes() not in last[2]}:
+            last[2].update(zip(new, self._verifier.look(list(new.values())), strict=True))
+        crops = np.array([last[2][box.tobytes()] for box in boxes])
         log_odds = log_odds + _VERIFIER_WEIGHT * self._verifier.log_odds(crops, words)
         log_odds += _BACKGROUND_WEIGHT * np.quantile(proposals[0][1], 0.9)
         shares = [colour_share(picture, box, words) for box in boxes]

@@ -20,8 +20,9 @@ from numpy import ndarray
 from PIL import Image
 from torch import Tensor, nn
 
-from handcast.downloads.hub import encoder_key
+from handcast.downloads.hub import PINNED, encoder_key
 from handcast.downloads.pretrained import incomplete, pretrained
+from handcast.frozen import Part, Words
 from handcast.media.images import Picture, fit_within, resize
 
 PIXELS, WORDS, STORED = "builtin/pixels", "builtin/words", "builtin/stored"
@@ -33,6 +34,11 @@ VLM_PROMPT = (
 
 class _Encoder:
     name: str
+    device: str
+
+    def _precision(self, graphed: bool) -> str | None:
+        """The bundled models' encoders can run as graphs. That gives the same features, and starts seconds sooner."""
+        return "float32" if graphed and self.device == "cpu" and self.name in PINNED else None
 
     @cached_property
     def key(self) -> tuple[object, ...]:
@@ -47,6 +53,7 @@ class ImageEncoder(_Encoder):
     name: str
     size: int = 224
     device: str = field(default="cpu", repr=False, compare=False)
+    graphed: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -57,10 +64,15 @@ class ImageEncoder(_Encoder):
     def network(self) -> nn.Module:
         return nn.Identity() if self.name == PIXELS else self._loaded[1]
 
-    @torch.inference_mode()
+    @cached_property
+    def _part(self) -> Part:
+        return Part(
+            self.name, lambda: self.network, lambda squares: (self.features(squares),), self._precision(self.graphed)
+        )
+
     def __call__(self, pictures: Sequence[Picture]) -> Float[ndarray, "n tokens width"]:
         """In float16, as the cache keeps them."""
-        return self.features(self._squares(pictures)).half().cpu().numpy()
+        return self._part(self._squares(pictures).numpy())[0].astype(np.float16)
 
     def features(self, squares: UInt8[Tensor, "n size size 3"]) -> Float[Tensor, "n tokens width"]:
         """A pooled vector, then the patches row by row."""
@@ -96,21 +108,23 @@ class TextEncoder(_Encoder):
 
     name: str
     device: str = field(default="cpu", repr=False, compare=False)
+    graphed: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
-    def _tokenizer(self) -> Any:
-        longest = pretrained("AutoConfig", self.name).get_text_config().max_position_embeddings
-        tokenizer = pretrained("AutoTokenizer", self.name)
-        tokenizer.model_max_length = min(tokenizer.model_max_length, longest)
-        return tokenizer
+    def _words(self) -> Words:
+        return Words(self.name)
+
+    @cached_property
+    def _part(self) -> Part:
+        precision = self._precision(self.graphed)
+        return Part(self.name, lambda: self.network, lambda tokens: (self.vector(tokens),), precision, any_length=True)
 
     @cached_property
     def network(self) -> Any:
         return pretrained("AutoModel", self.name, dtype=torch.float32).to(self.device)
 
-    @torch.inference_mode()
     def __call__(self, text: str) -> Float[ndarray, " width"]:
-        return self.vector(self.tokens(text)).cpu().numpy()
+        return self._part(self.tokens(text).numpy())[0]
 
     def caveats(self, text: str) -> list[str]:
         """What it drops of a sentence. Each follows the name of a model."""
@@ -118,27 +132,26 @@ class TextEncoder(_Encoder):
             return []
         if self.name == WORDS:
             return [] if len(self.tokens(text)) else ["finds no word in the sentence"]
-        return reading_caveats(self._tokenizer, text, self._tokenizer.model_max_length)
+        return reading_caveats(self._words, text, self._words.longest)
 
     def tokens(self, text: str) -> Int[Tensor, " tokens"]:
         if self.name == WORDS:
             return torch.tensor([zlib.crc32(word.encode()) % 128 for word in re.findall(r"\w+", text.lower())]).long()
-        return torch.tensor(self._tokenizer(text, truncation=True).input_ids, device=self.device)
+        return torch.from_numpy(self._words.padded([text])[0])
 
     def vector(self, tokens: Int[Tensor, " tokens"]) -> Float[Tensor, " width"]:
         """Its values have a mean square of 1."""
         if self.name == WORDS:
             vector = torch.bincount(tokens, minlength=128).float()
         elif hasattr(model := self.network, "text_projection"):
-            vector = model.text_projection(model.text_model(tokens[None]).pooler_output)[0]
+            vector = model.text_projection(model.text_model(tokens[None].to(self.device)).pooler_output)[0]
         else:
-            vector = model(input_ids=tokens[None]).last_hidden_state[0].mean(0)
+            vector = model(input_ids=tokens[None].to(self.device)).last_hidden_state[0].mean(0)
         return nn.functional.rms_norm(vector, vector.shape)
 
     def save_tokenizer(self, path: Path) -> None:
         """As a file of the `tokenizers` library, which gives the same tokens."""
-        self.tokens("")  # A call leaves its truncation and padding set in the library's object.
-        self._tokenizer.backend_tokenizer.save(str(path))
+        self._words.cut.save(str(path))
 
 
 @dataclass(frozen=True)
@@ -209,6 +222,6 @@ def reading_caveats(tokenizer: Any, text: str, longest: int) -> list[str]:
 
     unread = " ".join(filter(is_unread, dict.fromkeys(text.split()[:longest])))
     caveats = [f'cannot read "{unread[:80]}" in the sentence; put it in English'] if unread else []
-    if len(tokenizer.encode(text, truncation=True, max_length=longest + 1)) > longest:
+    if len(tokenizer.encode(text)) > longest:
         caveats.append(f"reads only the sentence's first {longest} tokens; shorten it")
     return caveats

@@ -64,10 +64,13 @@ class MotionModel:
         self.notes = Notes()
         self.decoder = self._decoder(decoder)
         self.device = network.space.mean_state.device
-        self.sampler, self.observer = Sampler(network, self.decoder), Observer(self.config, str(self.device))
+        self.sampler, self.observer = (
+            Sampler(network, self.decoder),
+            Observer(self.config, str(self.device), dtype == torch.float32),
+        )
         self._run = runner_for(self.sampler, dtype)
         # Finds the thing that a sentence names. With None, the model goes by its own reading of the picture.
-        self.detector = self._detector(detector)
+        self.detector = self._detector(detector, dtype == torch.float32)
         self.learned_from: Provenance | None = None
 
     def __repr__(self) -> str:
@@ -261,13 +264,15 @@ class MotionModel:
             phrase = "a goal image" if name == "goal" else INPUTS[name].phrase
             raise HandcastError(f"{self.name} was not trained with {phrase}; leave it out, or train one that is")
 
-    def _detector(self, asked: Detector) -> ThingDetector | None:
+    def _detector(self, asked: Detector, exact: bool) -> ThingDetector | None:
         """A model with built-in encoders is one that must run offline, and so has none unless it is asked to."""
         offline = self.config.image_encoder.startswith("builtin/")
         if asked is False or (asked is None and (offline or not self.takes("point"))):
             return None
         self._require("point")
-        return asked if callable(asked) else OpenVocabularyDetector(str(asked or PROPOSER), device=str(self.device))
+        if callable(asked):
+            return asked
+        return OpenVocabularyDetector(str(asked or PROPOSER), device=str(self.device), exact=exact)
 
     def _named(self, caveats: list[str]) -> list[str]:
         return [f"{self.name} {caveat}" for caveat in caveats]

@@ -46,9 +46,9 @@ def _for_usual_calls(sampler: Sampler, build: Callable[[Sampler], Runner]) -> Ru
 
 
 def _quantised(sampler: Sampler) -> Runner:
-    from handcast.models.motion.graph import QuantisedGraph
+    from handcast.models.motion.graph import quantised_sampler
 
-    return QuantisedGraph(sampler)
+    return quantised_sampler(sampler)
 
 
 def _compiled(sampler: Sampler) -> Runner:

@@ -90,7 +90,7 @@ class Sampler(nn.Module):
         def moves(joints: Tensor, contacts: Tensor, points: Tensor) -> Tensor:
             return cleared(self.network.space.hand, joints, contacts, points[..., :3], self.config.smoothing) - joints
 
-        # A few rows at a time, since each frame of each is set against hundreds of directions.
-        parts = zip(*(x.split(16) for x in (samples.joints, samples.contacts, surface)), strict=True)
+        # A few rows at a time, since a joint may be set against hundreds of directions.
+        parts = zip(*(x.split(64) for x in (samples.joints, samples.contacts, surface)), strict=True)
         change = torch.cat([where_present(is_present(part[2]), moves, *part) for part in parts])
         return samples._replace(joints=samples.joints + change * samples.active[:, None, :, None, None])

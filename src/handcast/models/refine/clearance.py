@@ -13,6 +13,7 @@ from torch import Tensor
 
 from handcast.hands.model import HandModel
 from handcast.hands.skeleton import KNUCKLES, WRIST
+from handcast.models.batching import where_present
 from handcast.models.refine.smoothing import smoothers
 
 # Metres from each joint to the skin.
@@ -20,7 +21,7 @@ _RADII = [0.016, *[0.012, 0.009, 0.008, 0.007] * 5]
 _FREE = [joint not in (WRIST, *KNUCKLES) for joint in range(len(_RADII))]
 # A hand has hold once it has this share of its most contact.
 _HOLD = 0.9
-_FURTHEST = 0.04
+_FURTHEST, _SPARSE = 0.04, 12
 
 
 def _directions(count: int = 200) -> Float[np.ndarray, "count 3"]:
@@ -37,13 +38,25 @@ def cleared(
     smoothing: float,
 ) -> Float[Tensor, "rows T 2 21 3"]:
     """The whole hand is moved first, and then its fingers are opened. Bones keep their lengths."""
-    directions = joints.new_tensor(_directions())
-    reach = (surface @ directions.T).amax(1)[:, None, None, None]
+    directions, radii = joints.new_tensor(_directions()), joints.new_tensor(_RADII).expand(joints.shape[:-1])
+    reach = (surface @ directions.T).amax(1)
+    rows = torch.arange(joints.shape[0], device=joints.device)[:, None, None, None].expand_as(radii)
+    touch, frames = (contacts > 0.5).float().sum(-1), torch.arange(joints.shape[1], device=joints.device)[:, None]
+    hold = frames.where(touch > _HOLD * touch.amax(1, keepdim=True), joints.shape[1]).amin(1, keepdim=True)
+
+    def exactly(points: Tensor, radius: Tensor, row: Tensor) -> Tensor:
+        gaps = points @ directions.T - reach[row]
+        widest = gaps.amax(-1, keepdim=True)
+        # Any smaller, and weights would be denormal numbers, which are slow.
+        weights = ((gaps - widest) / 0.002).clamp_min(-30).softmax(-1)
+        return (radius[:, None] - widest).clamp(0.0, _FURTHEST) * (weights @ directions)
 
     def way_out(points: Tensor) -> Tensor:
-        gaps = points @ directions.T - reach
-        depth = (points.new_tensor(_RADII) - gaps.amax(-1)).clamp(0.0, _FURTHEST)
-        return depth[..., None] * ((gaps / 0.002).softmax(-1) @ directions)
+        """A few of the directions show that most joints are clear."""
+        gaps = points @ directions[::_SPARSE].T - reach[:, None, None, None, ::_SPARSE]
+        near = (gaps.amax(-1) < radii) & (frames <= hold)[..., None]
+        ways = where_present(near.flatten(), exactly, points.flatten(0, -2), radii.flatten(), rows.flatten())
+        return ways.view_as(points)
 
     shift = torch.zeros_like(joints[..., :1, :])
     for _ in range(3):
@@ -54,8 +67,6 @@ def cleared(
 
     valid = torch.ones_like(joints[..., 0, 0], dtype=torch.bool)
     shape, pose = hand.fit(joints, valid)
-    touch, frames = (contacts > 0.5).float().sum(-1), torch.arange(joints.shape[1], device=joints.device)[:, None]
-    hold = frames.where(touch > _HOLD * touch.amax(1, keepdim=True), joints.shape[1]).amin(1, keepdim=True)
     held = (moves @ pose.rotation).gather(1, frames.minimum(hold)[..., None, None].expand_as(moves))
     # The smoother that is pinned at the start, so that the future still joins the past.
     smoother = joints.new_tensor(smoothers(joints.shape[1], smoothing)[1])
