@@ -111,9 +111,9 @@ def score_things(model, data, table, sheets):
         Image.fromarray(np.hstack(np.hstack(tiles))).save(sheets / f"{table.stem}-{start // 12}.png")
 
 
-def beside_exact(data, table):
-    """The default detector, and the same steps on transformers' own networks in float32, in turn."""
-    detectors, seconds, overlaps, right = [OpenVocabularyDetector(exact=exact) for exact in (False, True)], [], [], []
+def beside_plain(data, table):
+    """The default detector, and the same steps on transformers' own networks, in turn."""
+    detectors, seconds, overlaps, right = [OpenVocabularyDetector(plain=plain) for plain in (False, True)], [], [], []
     for photo, rows in photos_of(data, table):
         picture = photo.video[0]
         for step, row in [*((int(row is not rows[0]), row) for row in rows), (2, rows[0])]:
@@ -134,11 +134,11 @@ def beside_exact(data, table):
     overlaps, seconds = np.array(overlaps), np.array(seconds[1:])
     print(
         f"{table.name}: the same answer for {(~(overlaps < 0.5)).sum()} of {len(overlaps)} names, with a median IoU of "
-        f"{np.nanmedian(overlaps):.2f}; right in {np.sum(right, 0)[0]}, and in float32 {np.sum(right, 0)[1]}"
+        f"{np.nanmedian(overlaps):.2f}; right in {np.sum(right, 0)[0]}, and on transformers {np.sum(right, 0)[1]}"
     )
     for step, name in enumerate(("a new picture", "another name", "a name again")):
-        own, exact = np.median(seconds[seconds[:, 0] == step, 1:], 0)
-        print(f"  {name}: {1000 * own:.0f} ms against {1000 * exact:.0f}, {exact / own:.1f} times as fast")
+        own, plain = np.median(seconds[seconds[:, 0] == step, 1:], 0)
+        print(f"  {name}: {1000 * own:.0f} ms against {1000 * plain:.0f}, {plain / own:.1f} times as fast")
 
 
 def score_holds(data, table):
@@ -179,7 +179,7 @@ if __name__ == "__main__":
     parser.add_argument("--holds", type=Path)
     parser.add_argument("--sheets", type=Path, help="a folder for each forecast's overlay after one second")
     parser.add_argument("--knock-out", choices=("detector", "verifier"))
-    parser.add_argument("--beside-exact", action="store_true", help="compare the detector with itself in float32")
+    parser.add_argument("--beside-plain", action="store_true", help="compare the detector with itself on transformers")
     arguments = parser.parse_args()
     model = handcast.load(arguments.model, detector=False if arguments.knock_out == "detector" else None)
     if arguments.knock_out == "verifier":
@@ -188,8 +188,8 @@ if __name__ == "__main__":
             look=lambda crops: [0] * len(crops), log_odds=lambda crops, words: -5.5
         )
     for things in arguments.things:
-        if arguments.beside_exact:
-            beside_exact(arguments.data, things)
+        if arguments.beside_plain:
+            beside_plain(arguments.data, things)
         else:
             score_things(model, arguments.data, things, arguments.sheets)
     if arguments.holds:

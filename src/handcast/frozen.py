@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from handcast.data.cache import cached
-from handcast.downloads.hub import encoder_key
+from handcast.downloads.hub import PINNED, encoder_key
 from handcast.downloads.pretrained import pretrained
 
 
@@ -54,8 +54,8 @@ class Words:
 class Part:
     """A method of an encoder, from one tensor on the CPU to some, on arrays.
 
-    It runs as a graph if `precision` is "int8" or "float32", and otherwise in torch. The first axis of a part that has
-    `any_length` is a sequence; any other's rows are a batch.
+    One of the bundled models' encoders runs as a graph for a CPU, unless it is to be `plain`. With
+    `any_length` the first axis is a sequence, and otherwise a batch.
     """
 
     def __init__(
@@ -63,15 +63,15 @@ class Part:
         name: str,
         network: Callable[[], nn.Module],
         function: Callable[[Tensor], tuple[Tensor, ...]],
-        precision: str | None,
+        plain: bool,
         any_length: bool = False,
     ) -> None:
         self._name, self._network, self._function = name, network, function
-        self._precision, self._any_length = precision, any_length
+        self._plain, self._any_length = plain or name not in PINNED, any_length
         self._graph: Any = None
 
     def __call__(self, array: ndarray) -> list[ndarray]:
-        if self._precision is None:
+        if self._plain:
             with torch.inference_mode():
                 return [out.cpu().numpy() for out in self._function(torch.tensor(array))]
         from handcast.graphs import Graph, traced
@@ -84,5 +84,7 @@ class Part:
                 return traced(self._network(), self._function, [example], any_length=self._any_length)
 
             key = encoder_key(self._name), code.co_qualname, Path(code.co_filename).read_bytes(), shape
-            self._graph = Graph(f"a part of {self._name}", key, export, self._precision == "int8")
+            self._graph = Graph(
+                f"{self._name} for {'pictures' if array.ndim == 4 else 'words'}", key, export, int8=False
+            )
         return self._graph(array) if self._any_length else self._graph.by_row(array)

@@ -1,6 +1,6 @@
 """Functions of tensors as ONNX graphs for a CPU, exported from their PyTorch definitions and kept in the cache.
 
-A graph needs neither the library that defined its network nor the float32 weights, and both are slow to load.
+A graph does not need the library that defined its network, which is slow to import.
 """
 
 import logging
@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -17,10 +16,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnxruntime
 import torch
+from filelock import FileLock
 from numpy import ndarray
 from torch import Tensor, nn
 
-from handcast.data.cache import cached
+from handcast.data.cache import cache_key
+from handcast.files import atomic, cache_folder
 from handcast.progress import note, tell_progress
 
 if TYPE_CHECKING:
@@ -38,13 +39,8 @@ class Graph:
     """`key` names the weights and the code that `export` traces. Nothing is loaded before the first call."""
 
     def __init__(self, what: str, key: tuple[object, ...], export: Callable[[], "onnx.ModelProto"], int8: bool) -> None:
-        def build() -> ndarray:
-            note(f"making a fast graph of {what}, which is done once")
-            tell_progress(f"making a fast graph of {what}")
-            return np.frombuffer((quantised(export()) if int8 else export()).SerializeToString(), np.uint8)
-
-        versions = [*map(version, ("torch", "onnxruntime", "transformers")), Path(__file__).read_bytes()]
-        self._bytes = lambda: cached((what, int8, versions, *key), build).tobytes()
+        self._what, self._export, self._int8 = what, export, int8
+        self._key = cache_key(what, *key, int8 and (onnxruntime.__version__, Path(__file__).read_bytes()))[:32]
         self._sessions: dict[int, onnxruntime.InferenceSession] = {}
 
     def __call__(self, *arrays: ndarray) -> list[ndarray]:
@@ -69,8 +65,24 @@ class Graph:
             options.intra_op_num_threads, options.log_severity_level = threads, 3
             # Its threads would otherwise spin on after a run, against those of the next graph.
             options.add_session_config_entry("session.force_spinning_stop", "1")
-            self._sessions[threads] = onnxruntime.InferenceSession(self._bytes(), options, _CPU)
+            # Float weights then stay in their mapped file, and are not copied.
+            options.add_session_config_entry("session.disable_prepacking", "0" if self._int8 else "1")
+            self._sessions[threads] = onnxruntime.InferenceSession(self._file(), options, _CPU)
         return self._sessions[threads]
+
+    def _file(self) -> Path:
+        folder = cache_folder() / "graphs" / self._key
+        with FileLock(cache_folder() / "locks" / self._key):
+            if not folder.exists():
+                import onnx
+
+                note(message := f"making a fast graph of {self._what}, which is done once")
+                tell_progress(message)
+                model = quantised(self._export()) if self._int8 else self._export()
+                with atomic(folder) as draft:
+                    draft.mkdir()
+                    onnx.save(model, draft / "graph.onnx", save_as_external_data=True, location="weights")
+        return folder / "graph.onnx"
 
 
 def _run(session: onnxruntime.InferenceSession, arrays: Sequence[ndarray]) -> list[ndarray]:

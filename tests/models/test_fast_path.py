@@ -7,7 +7,7 @@ from factories import full_episode
 from numpy.testing import assert_allclose, assert_array_equal
 
 import handcast
-from handcast import HandcastError
+from handcast import HandcastError, graphs
 from handcast.models.motion import graph
 from handcast.models.motion.model import MotionModel
 from handcast.models.motion.network import MotionNetwork
@@ -19,7 +19,7 @@ PASTS = [replace(full_episode(seed)[:13], video=None, text="") for seed in range
 
 
 def test_the_int8_graph_follows_the_network_whatever_the_batch(tiny_run, tiny_model, monkeypatch):
-    monkeypatch.setattr(graph, "_SMALLEST", 32 * 32)
+    monkeypatch.setattr(graphs, "_SMALLEST", 32 * 32)
     fast, options = handcast.load(tiny_run, "cpu", dtype=torch.int8), {"point": [0.1, 0.1, 0.5], "samples": 2}
     batch, exact = fast.predict(PASTS, **options), tiny_model.predict(PASTS, **options)
     assert_array_equal(fast.predict(PASTS[1], **options).joints, batch[1].joints)

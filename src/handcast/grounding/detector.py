@@ -40,15 +40,15 @@ class ThingDetector(Protocol):
 class OpenVocabularyDetector:
     """A detector proposes boxes in three views, and an image-text model scores a crop of the best few.
 
-    Both are hub ids or folders, and are loaded on first use. With `exact`, a CPU runs them in float32.
+    Both are hub ids or folders, and are loaded on first use. With `plain` they never run as graphs.
     """
 
     def __init__(
-        self, proposer: str = PROPOSER, verifier: str = VERIFIER, device: str | None = None, exact: bool = False
+        self, proposer: str = PROPOSER, verifier: str = VERIFIER, device: str | None = None, plain: bool = False
     ) -> None:
         from handcast.grounding.networks import Proposer, Verifier
 
-        self._proposer, self._verifier = Proposer(proposer, device, exact), Verifier(verifier, device, exact)
+        self._proposer, self._verifier = Proposer(proposer, device, plain), Verifier(verifier, device, plain)
         # The last picture, its views as the proposer has read them, and the verifier's crops by their boxes.
         self._last: tuple[Picture, Callable[[str], list[tuple[ndarray, ndarray]]], dict[bytes, ndarray]] | None = None
 

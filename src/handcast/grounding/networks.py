@@ -11,7 +11,6 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional as F
 
-from handcast.downloads.hub import PINNED
 from handcast.downloads.pretrained import pretrained
 from handcast.errors import HandcastError
 from handcast.frozen import Part, Words, remembered
@@ -25,15 +24,13 @@ _SIDE = 800
 
 
 class _Network:
-    """On a CPU the default ones run in int8, unless they are to be `exact`. What it costs any other is not known."""
-
     kind: str
 
-    def __init__(self, name: str, device: str | None, exact: bool) -> None:
+    def __init__(self, name: str, device: str | None, plain: bool) -> None:
         self.name, self.device = name, device or ("cuda" if torch.cuda.is_available() else "cpu")
-        precision = "int8" if self.device == "cpu" and name in PINNED and not exact else None
-        self._see = Part(name, self._loaded, self._seen, precision)
-        self._read = Part(name, self._loaded, self._meant, precision, any_length=self.kind != "AutoModel")
+        plain = plain or self.device != "cpu"
+        self._see = Part(name, self._loaded, self._seen, plain)
+        self._read = Part(name, self._loaded, self._meant, plain, any_length=self.kind != "AutoModel")
         self._text = lru_cache(256)(self._embed)
 
     def _seen(self, squares: UInt8[Tensor, "n side side 3"]) -> tuple[Tensor, ...]:

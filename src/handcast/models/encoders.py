@@ -20,7 +20,7 @@ from numpy import ndarray
 from PIL import Image
 from torch import Tensor, nn
 
-from handcast.downloads.hub import PINNED, encoder_key
+from handcast.downloads.hub import encoder_key
 from handcast.downloads.pretrained import incomplete, pretrained
 from handcast.frozen import Part, Words
 from handcast.media.images import Picture, fit_within, resize
@@ -34,11 +34,6 @@ VLM_PROMPT = (
 
 class _Encoder:
     name: str
-    device: str
-
-    def _precision(self, graphed: bool) -> str | None:
-        """The bundled models' encoders can run as graphs. That gives the same features, and starts seconds sooner."""
-        return "float32" if graphed and self.device == "cpu" and self.name in PINNED else None
 
     @cached_property
     def key(self) -> tuple[object, ...]:
@@ -66,9 +61,7 @@ class ImageEncoder(_Encoder):
 
     @cached_property
     def _part(self) -> Part:
-        return Part(
-            self.name, lambda: self.network, lambda squares: (self.features(squares),), self._precision(self.graphed)
-        )
+        return Part(self.name, lambda: self.network, lambda squares: (self.features(squares),), not self.graphed)
 
     def __call__(self, pictures: Sequence[Picture]) -> Float[ndarray, "n tokens width"]:
         """In float16, as the cache keeps them."""
@@ -116,8 +109,9 @@ class TextEncoder(_Encoder):
 
     @cached_property
     def _part(self) -> Part:
-        precision = self._precision(self.graphed)
-        return Part(self.name, lambda: self.network, lambda tokens: (self.vector(tokens),), precision, any_length=True)
+        return Part(
+            self.name, lambda: self.network, lambda tokens: (self.vector(tokens),), not self.graphed, any_length=True
+        )
 
     @cached_property
     def network(self) -> Any:

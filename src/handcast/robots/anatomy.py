@@ -56,7 +56,7 @@ def anatomy_of(robot: Robot, palm: str | None = None, tips: Sequence[str] = ()) 
     held = len(robot.chain(top)) if palm is not None else len(shared)
     flat = robot.poses(np.zeros((1, len(robot.lower))).clip(robot.lower, robot.upper))[:, 0]
     fingers = [
-        _finger(robot, chain[held:], flat, name) for chain, name in zip(chains, tips or [None] * len(ends), strict=True)
+        _finger(robot, chain[held:], flat, name) for chain, name in zip(chains, tips or [""] * len(ends), strict=True)
     ]
     fingers = fingers if tips else _ordered(robot, fingers, flat)
     return Anatomy(shared[held - 1] if held else -1, fingers, *_lie(robot, fingers, flat))
@@ -77,7 +77,7 @@ def _ends(robot: Robot, top: int) -> list[int]:
     return list({chain[depth]: chain[-1] for chain in chains}.values())
 
 
-def _finger(robot: Robot, joints: list[int], flat: ndarray, name: str | None) -> Finger:
+def _finger(robot: Robot, joints: list[int], flat: ndarray, name: str) -> Finger:
     if not joints:
         raise HandcastError(f"no joint moves the link {name} against the palm; give a fingertip's")
     places = {link: pose[:3, 3] for link, (body, pose) in robot.links.items() if body == joints[-1]}

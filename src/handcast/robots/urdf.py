@@ -65,7 +65,7 @@ class Robot:
 
     def chain(self, body: int) -> list[int]:
         """The joints from the root to a body."""
-        chain = []
+        chain: list[int] = []
         while body >= 0:
             chain, body = [body, *chain], self.joints[body].parent
         return chain
@@ -119,7 +119,7 @@ class Robot:
         if len(roots := names - set(children)) != 1 or len(set(children)) < len(children):
             raise HandcastError("its links do not form one tree; give each but the root one parent")
         self.joints: list[Joint] = []
-        self.links, moving, waiting = {min(roots): (-1, np.eye(4))}, [], [min(roots)]
+        self.links, moving, waiting = {min(roots): (-1, np.eye(4))}, list[Any](), [min(roots)]
         while waiting:
             parent = waiting.pop()
             for joint in (joint for joint in described if joint.parent == parent):
@@ -159,7 +159,7 @@ class Robot:
                 self.lower[row], self.upper[row] = max(self.lower[row], low), min(self.upper[row], high)
             # Exporters write 0 for a speed that nobody gave.
             self.speeds[row] = min(self.speeds[row], (limit.velocity or np.inf) / abs(factor))
-        for row in np.flatnonzero(self.lower > self.upper):
+        for row in np.flatnonzero(self.lower > self.upper).tolist():
             raise HandcastError(f"no position of {free[row]} keeps the joints that mimic it within their limits")
 
 

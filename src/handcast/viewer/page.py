@@ -23,16 +23,16 @@ document.ondrop = (event) => {
 """
 
 
-def introduce(client: viser.ClientHandle) -> tuple[str, str | None]:
-    """A new name for this page, and the one that its tab had before."""
+def introduce(client: viser.ClientHandle) -> tuple[str, str]:
+    """A new name for this page, and the one that its tab had before, if any."""
     name = secrets.token_hex(16)
     client._websock_connection.queue_message(RunJavascriptMessage(_SCRIPT.replace("NAME", name)))
     try:
         before = client.local_storage.get_item(name, timeout=5)
     except (TimeoutError, RuntimeError):  # A browser may forbid storage.
-        return name, None
+        return name, ""
     client.local_storage.remove_item(name)
-    return name, before
+    return name, before or ""
 
 
 class TextBox:

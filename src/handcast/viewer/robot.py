@@ -47,7 +47,7 @@ class RobotModel:
         assert solver is not None
         ends = [joint.T_parent_joint[:3, 3] for joint in solver.robot.joints if joint.parent == body]
         ends += [finger.tip for finger in solver.anatomy.fingers if finger.joints[-1] == body]
-        sticks = [trimesh.creation.cylinder(_STICK, segment=[(0, 0, 0), end], sections=12) for end in ends if end.any()]
+        sticks = [trimesh.creation.cylinder(_STICK, segment=[0 * end, end], sections=12) for end in ends if end.any()]
         return _arrays(trimesh.util.concatenate(sticks)) if sticks else None
 
 

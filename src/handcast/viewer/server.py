@@ -72,7 +72,7 @@ class Viewer:
         self._served = Served(episodes, frame, first_frame, models, shown, track, Path(self._scratch.name))
         # One for each open page; and those and the last few closed ones, by their pages' names.
         self.sessions: dict[int, Session] = {}
-        self._named: dict[str | None, Session] = {}
+        self._named: dict[str, Session] = {}
         # A page that is closed while it plays misses a frame, which is no news.
         warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
         with redirect_stdout(io.StringIO()):  # Its banner.

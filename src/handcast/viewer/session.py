@@ -284,8 +284,8 @@ class Session:
         self._said = list(dict.fromkeys([*then(job.result), *job.notes])), False
 
     def _draw(self) -> None:
-        ui, point = self.ui, self.point
-        only, point = None if ui.only.value == ALL else self._sample, None if point is None else tuple(point)
+        ui = self.ui
+        only, point = None if ui.only.value == ALL else self._sample, None if self.point is None else tuple(self.point)
         shown = Shown(self._frame, only, ui.truth.value, ui.apart.value, ui.aside.value, ui.filmed.value, point)
         if (state := (shown, self.scene.film)) != self._drawn:
             self._drawn = state

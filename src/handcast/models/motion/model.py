@@ -64,13 +64,14 @@ class MotionModel:
         self.notes = Notes()
         self.decoder = self._decoder(decoder)
         self.device = network.space.mean_state.device
+        plain = dtype == torch.float32 or self.device.type != "cpu"
         self.sampler, self.observer = (
             Sampler(network, self.decoder),
-            Observer(self.config, str(self.device), dtype == torch.float32),
+            Observer(self.config, str(self.device), not plain),
         )
         self._run = runner_for(self.sampler, dtype)
         # Finds the thing that a sentence names. With None, the model goes by its own reading of the picture.
-        self.detector = self._detector(detector, dtype == torch.float32)
+        self.detector = self._detector(detector, plain)
         self.learned_from: Provenance | None = None
 
     def __repr__(self) -> str:
@@ -264,7 +265,7 @@ class MotionModel:
             phrase = "a goal image" if name == "goal" else INPUTS[name].phrase
             raise HandcastError(f"{self.name} was not trained with {phrase}; leave it out, or train one that is")
 
-    def _detector(self, asked: Detector, exact: bool) -> ThingDetector | None:
+    def _detector(self, asked: Detector, plain: bool) -> ThingDetector | None:
         """A model with built-in encoders is one that must run offline, and so has none unless it is asked to."""
         offline = self.config.image_encoder.startswith("builtin/")
         if asked is False or (asked is None and (offline or not self.takes("point"))):
@@ -272,7 +273,7 @@ class MotionModel:
         self._require("point")
         if callable(asked):
             return asked
-        return OpenVocabularyDetector(str(asked or PROPOSER), device=str(self.device), exact=exact)
+        return OpenVocabularyDetector(str(asked or PROPOSER), device=str(self.device), plain=plain)
 
     def _named(self, caveats: list[str]) -> list[str]:
         return [f"{self.name} {caveat}" for caveat in caveats]

@@ -25,10 +25,10 @@ from handcast.models.motion_base.config import MotionConfig
 
 
 class Observer:
-    def __init__(self, config: MotionConfig, device: str, exact: bool = False) -> None:
+    def __init__(self, config: MotionConfig, device: str, graphed: bool = False) -> None:
         self.config = config
-        self._image_encoder = ImageEncoder(config.image_encoder, config.image_size, device, graphed=not exact)
-        text_encoder = TextEncoder(config.text_encoder, device, graphed=not exact)
+        self._image_encoder = ImageEncoder(config.image_encoder, config.image_size, device, graphed)
+        text_encoder = TextEncoder(config.text_encoder, device, graphed)
         self._encode_text, self._unread = lru_cache(4096)(text_encoder), lru_cache(4096)(text_encoder.caveats)
         # Observers that agree in this make the same observation of an episode.
         reading = config.image_encoder, config.image_size, config.image_reader, config.text_encoder

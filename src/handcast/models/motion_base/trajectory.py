@@ -7,7 +7,6 @@ rotations (6 each); the camera has a position (3) and a rotation (6). A rotation
 from dataclasses import replace
 from typing import NamedTuple
 
-import roma
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
@@ -61,7 +60,8 @@ def unpack(state: Float[Tensor, "*batch 207"]) -> tuple[HandPose, Float[Tensor, 
     hands, camera = hands_of(state), state[..., -CAMERA:]
     rotations = rotation_from(hands[..., 3:].unflatten(-1, (16, 6)))
     pose = HandPose(hands[..., :3], rotations[..., 0, :, :], rotations[..., 1:, :, :])
-    return pose, roma.Rigid(rotation_from(camera[..., 3:]), camera[..., :3]).to_homogeneous()
+    upper = torch.cat([rotation_from(camera[..., 3:]), camera[..., :3, None]], -1)
+    return pose, torch.cat([upper, upper.new_tensor([[0, 0, 0, 1]]).expand_as(upper[..., :1, :])], -2)
 
 
 def hands_of(state: Float[Tensor, "*batch 207"]) -> Float[Tensor, "*batch 2 99"]:
@@ -158,6 +158,9 @@ def _six(rotation: Float[Tensor, "*batch 3 3"]) -> Float[Tensor, "*batch 6"]:
 
 
 def rotation_from(six: Float[Tensor, "*batch 6"]) -> Float[Tensor, "*batch 3 3"]:
+    """By Gram-Schmidt. roma has it too, but takes over a second to import."""
     # The nudge gives zeros a rotation too.
-    nudged = six + six.new_tensor([1e-7, 0, 0, 0, 1e-7, 0])
-    return roma.special_gramschmidt(torch.stack([nudged[..., :3], nudged[..., 3:]], -1), epsilon=1e-12)
+    x, y = (six + six.new_tensor([1e-7, 0, 0, 0, 1e-7, 0])).split(3, -1)
+    x = nn.functional.normalize(x, dim=-1)
+    y = nn.functional.normalize(y - (x * y).sum(-1, keepdim=True) * x, dim=-1)
+    return torch.stack([x, y, torch.linalg.cross(x, y)], -1)
