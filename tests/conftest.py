@@ -43,8 +43,12 @@ def real_data():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """One for the run. Its workers share it, and so export each graph once."""
+    folder = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HANDCAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(
+            "HANDCAST_CACHE", str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
+        )
         yield
 
 

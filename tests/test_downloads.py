@@ -156,7 +156,8 @@ def test_onnx_runtime_leaves_no_device_id(tmp_path):
         assert not list(tmp_path.iterdir())
 
 
-def test_an_unreachable_hub_names_the_fix(hub, cli, tmp_path):
+def test_an_unreachable_hub_names_the_fix(hub, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HANDCAST_DOWNLOAD_TIMEOUT", "3")
     hub.shutdown()
     hub.server_close()
     path = write_egodex(tmp_path / "0.hdf5", video_frames=50)

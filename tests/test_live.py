@@ -33,12 +33,12 @@ def test_a_picture_is_read_now_and_then(tiny_model, monkeypatch):
     monkeypatch.setattr(tiny_model.observer, "features", lambda *given: read.append(1) or view(*given))
     live = handcast.Live(tiny_model, EPISODE.text, intrinsics=EPISODE.intrinsics)
     # The third picture, of frame 30, counts 0.2 s later.
-    episode = replace(EPISODE, T_world_camera=EPISODE.T_world_camera[np.minimum(range(50), 30)])
+    episode = replace(EPISODE, T_world_camera=EPISODE.T_world_camera[np.minimum(range(60), 30)])
     futures = [
         live.push_joints(episode.joints[t], None, episode.T_world_camera[t], episode.video[t]) for t in range(37)
     ]
     assert len(read) == 3
-    held = replace(episode, video=np.stack([episode.video[30]] * 50))
+    held = replace(episode, video=np.stack([episode.video[30]] * 60))
     assert_allclose(futures[36].joints, tiny_model.predict(held[:37]).joints, atol=1e-5)
     assert np.abs(futures[35].joints - tiny_model.predict(held[:36]).joints).max() > 1e-5
 

@@ -33,6 +33,8 @@ onnxruntime.disable_telemetry_events()
 # Products with fewer weights stay in float32.
 _SMALLEST = 128 * 128
 _CPU = ["CPUExecutionProvider"]
+# The exporter's own optimiser takes longer than all the rest, and ONNX Runtime's does as well.
+_EXPORT: dict[str, Any] = {"opset_version": 21, "optimize": False, "verbose": False}
 
 
 class Graph:
@@ -113,11 +115,9 @@ def traced(
     lengths = {"tensors": tuple({0: "length"} for _ in inputs)} if any_length else None
     names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs and list(outputs)}
     with _quietly():
-        program = torch.onnx.export(
-            Flat().eval(), tuple(inputs.values()), dynamic_shapes=lengths, opset_version=21, verbose=False, **names
-        )
+        program = torch.onnx.export(Flat().eval(), tuple(inputs.values()), dynamic_shapes=lengths, **names, **_EXPORT)
     assert program is not None
-    model = program.model_proto
+    model = _folded(program.model_proto)
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
         part.ClearField("metadata_props")
     return model
@@ -127,7 +127,6 @@ def quantised(model: "onnx.ModelProto") -> "onnx.ModelProto":
     """With its large products in int8. ONNX Runtime's own quantiser does the same, and takes ten times as long."""
     from onnx import helper, numpy_helper
 
-    model = _folded(model)
     weights, made = {tensor.name: tensor for tensor in model.graph.initializer}, []
     for node in model.graph.node:
         settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -148,7 +147,9 @@ def quantised(model: "onnx.ModelProto") -> "onnx.ModelProto":
     graph = helper.make_graph(
         _with_biases(model.graph, weights), "int8", model.graph.input, model.graph.output, kept + made
     )
-    return helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
+    return helper.make_model(
+        graph, ir_version=model.ir_version, opset_imports=[*model.opset_import, helper.make_opsetid("com.microsoft", 1)]
+    )
 
 
 def _with_biases(graph: "onnx.GraphProto", weights: dict[str, Any]) -> list["onnx.NodeProto"]:
@@ -178,7 +179,11 @@ def _folded(model: "onnx.ModelProto") -> "onnx.ModelProto":
         options.optimized_model_filepath, options.log_severity_level = str(Path(folder, "folded.onnx")), 3
         options.add_session_config_entry("session.disable_prepacking", "1")
         onnxruntime.InferenceSession(model.SerializeToString(), options, _CPU, disabled_optimizers=["MatMulAddFusion"])
-        return onnx.load(options.optimized_model_filepath)
+        folded = onnx.load(options.optimized_model_filepath)
+    # It lists all of its own sets of operators, and has used none.
+    del folded.opset_import[:]
+    folded.opset_import.extend(model.opset_import)
+    return folded
 
 
 @contextmanager

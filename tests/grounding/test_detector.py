@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from handcast.geometry import project
 from handcast.grounding.colours import colour_share
 from handcast.grounding.detector import PROPOSER, VERIFIER, OpenVocabularyDetector
 from handcast.media.footage import open_footage
+from handcast.media.images import resize
 from handcast.tracking.tracker import track_footage
 
 
@@ -70,3 +72,10 @@ def test_on_a_real_photo_the_noun_decides_where_the_hand_goes(real_data):
         place = project(photo.intrinsics, future.joints[0, hold, 0, 4::4].mean(0)) / photo.size[::-1]
         assert future.valid[0, hold, 0] and (boxes[thing][0] < place).all() and (place < boxes[thing][1]).all()
     assert model.predict(photo, text="pick up the scissors").target is None
+
+    # The graphs give what transformers does. A small picture has one view.
+    small, plain = resize(photo.video[0], (180, 318)), handcast.load("motion-small", dtype=torch.float32)
+    for own, expected in zip(*(either.detector(small, "banana") for either in (model, plain)), strict=True):
+        assert np.allclose(own.box, expected.box, atol=0.05) and own.score == pytest.approx(expected.score, abs=1e-3)
+    futures = (either.predict(replace(photo, text="wave")).joints for either in (model, plain))
+    assert np.allclose(*futures, atol=1e-4)

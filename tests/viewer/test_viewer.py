@@ -162,8 +162,11 @@ def test_a_forecast_starts_at_the_frame_on_show_outlives_a_reload_and_is_dismiss
         expect(field(page, "Frame")).to_have_value("330")
         field(page, "Play").click()
         expect(field(page, "Frame")).not_to_have_value("330")
-        fill(page, "Frame", "315")
+        track = page.locator(".mantine-Slider-track").first.bounding_box()
+        page.mouse.click(track["x"] + 0.1 * track["width"], track["y"] + track["height"] / 2)
         expect(field(page, "Play")).not_to_be_checked()
+        expect(field(page, "Frame")).to_have_value(re.compile(r"3[01]\d"))
+        fill(page, "Frame", "315")
         button(page, "Forecast from frame 315").click()
         expect(box(page, "On show")).to_contain_text("after frame 315")
 

@@ -262,8 +262,11 @@ class Session:
         then, owed, aspect = time.monotonic(), 0.0, 0.0
         while not self._closed.wait(0.015):
             with self._lock:
-                if self._frame != self._played:  # The user has moved the timeline.
-                    self.ui.playing.value, self._played = False, self._frame
+                if (moved := self._frame) != self._played:  # By the user.
+                    if self.ui.playing.value:  # A frame that was already on its way has undone that on the page.
+                        self._seek(self._played)
+                        self._seek(moved)
+                    self.ui.playing.value, self._played = False, moved
                 elapsed, then = min(time.monotonic() - then, 0.2), time.monotonic()
                 frames, owed = divmod(owed + elapsed * self.scene.recording.fps * self.ui.playing.value, 1)
                 if frames:
