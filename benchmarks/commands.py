@@ -1,11 +1,12 @@
 """Time each command at a usual size and at ten times that, start-up included.
 
-python benchmarks/commands.py --episode egodex/task/0.hdf5 --video clip.mp4
+python benchmarks/commands.py --episode egodex/task/0.hdf5 --video clip.mp4 --robot hand.urdf
 
 The episode has a video, and the clip lasts about two seconds.
 """
 
 import argparse
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episode", type=Path, required=True)
     parser.add_argument("--video", type=Path, required=True)
+    parser.add_argument("--robot", type=Path, required=True)
     arguments = parser.parse_args()
     for n in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:
@@ -31,6 +33,9 @@ if __name__ == "__main__":
             commands = {
                 f"import, {20 * n} episodes": "import . --out imported",
                 "inspect, the same": "inspect imported",
+                "inspect --report": "inspect imported --report report.html",
+                "curate them": "curate imported --cut pauses --out curated",
+                "retarget them": f"retarget imported --robot {shlex.quote(str(arguments.robot.resolve()))} --out r.npz",
                 f"track, {2 * n} s": "track clip.mp4 --fov 98 --out tracked",
                 f"simulate, {11 * n} episodes": f"simulate --episodes {11 * n} --out simulated",
                 f"train, {20 * n} steps": f"train motion-tiny --data simulated --out run --steps {20 * n}",
@@ -43,6 +48,6 @@ if __name__ == "__main__":
             for name, words in commands.items():
                 start = time.perf_counter()
                 subprocess.run(
-                    [sys.executable, "-m", "handcast", *words.split()], cwd=folder, check=True, capture_output=True
+                    [sys.executable, "-m", "handcast", *shlex.split(words)], cwd=folder, check=True, capture_output=True
                 )
                 print(f"{name}: {time.perf_counter() - start:.1f} s", flush=True)

@@ -226,7 +226,7 @@ def test_lists_and_masks_pick_episodes(dataset):
 def test_timed_captions_and_subtitles_become_spans_and_can_arrive_later(track):
     clip("p/clips/a.mp4", 0, 30)
     clip("p/clips/b.mp4", 1, 30)
-    Path("captions.csv").write_text("video;start;end;text\na;0;0,5;pour\na;0,5;;stir\na;9;10;late")
+    Path("captions.csv").write_text("video;start;end;text\na;0;5E-01;pour\na;0,5;;stir\na;9;10;late")
     _, notes, _ = track("p/clips", "p/data", "--captions", "captions.csv")
     assert "1 captions that start later" in notes
     Path("p/clips/b.srt").write_text("1\n00:00:00,200 --> 00:00:00,600\nwipe\n")

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pytest
 import viser
-from factories import full_episode, scripted_lift, unavailable, write_hand_urdf
+from factories import full_episode, random_transform, scripted_lift, unavailable, write_hand_urdf
 from numpy.testing import assert_allclose
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -184,13 +184,17 @@ def test_a_dropped_wide_photo_shows_whole_is_marked_where_clicked_and_is_filmed(
 
     def track(path, fov):
         assert (path.name, path.read_text(), fov) == ("a.jpg", "bytes", None)
-        return replace(full_episode()[:1], video=picture, intrinsics=intrinsics_from_fov(100, (60, 160)), contacts=None)
+        hands = full_episode()[:1]
+        return Episode(hands.joints, video=picture, intrinsics=intrinsics_from_fov(100, (60, 160)))
 
     def drop(name):
         files = "const files = new DataTransfer(); files.items.add(new File(['bytes'], name)); return files"
         page.dispatch_event("body", "drop", {"dataTransfer": page.evaluate_handle(f"name => {{{files}}}", name)})
 
-    with handcast.Viewer(Episode.without_hands(), tiny_model, world_model=tiny_world, port=0, track=track) as viewer:
+    # The next picture is not to keep this one's pose.
+    first = replace(full_episode()[:1], video=np.full((1, 48, 64, 3), 90, np.uint8))
+    first = first.transformed(random_transform(np.random.default_rng(0)))
+    with handcast.Viewer(first, tiny_model, world_model=tiny_world, port=0, track=track) as viewer:
         page.goto(viewer.url)
         expect(button(page, "Forecast from frame 0")).to_be_visible()
         drop("a.txt")

@@ -22,7 +22,7 @@ POINT_LABEL = "point"
 _STARTS = "start", "start_time", "start time", "start (s)"
 _ENDS = "end", "end_time", "end time", "end (s)", "stop"
 # Hours and minutes, minutes, or neither; and then seconds.
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|[.,]\d+) ?s?", re.ASCII)
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d{1,2})?) ?s?", re.ASCII)
 _SUBTITLES = re.compile(r"(\.[a-z]{2,3}(-\w+)?)?\.(srt|vtt)", re.IGNORECASE)
 
 

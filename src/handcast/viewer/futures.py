@@ -52,9 +52,9 @@ class Futures:
                 path = f"{name}/{SIDES[side]} path"
                 self._nodes.show_line(path, tips[:, side], colours[side], 0.002, shown, position=shift)
             if len(self.samples) > 1 and len(sides):
-                place = (
-                    tips[frame if step >= 0 and (apart or only == k) else -1, sides[-1]] + shift - 0.05 * self._axes[1]
-                )
+                busier = sides[np.ptp(tips[:, sides], axis=0).sum(-1).argmax()]
+                moment = frame if step >= 0 and (apart or only == k) else -1
+                place = tips[moment, busier] + shift - 0.05 * self._axes[1]
                 label = {"text": str(k), "anchor": "bottom-center", "font_screen_scale": 1.3}
                 self._nodes.show(f"{name}/number", "label", shown, label, position=place)
             if self._thing is not None and sample.T_world_object is not None:

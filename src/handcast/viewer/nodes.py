@@ -1,5 +1,6 @@
 """The things in one page's 3D view, by name."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,21 @@ from handcast.hands.registry import drawable_name, hand_model
 from handcast.hands.skeleton import SIDES
 from handcast.media.overlay import CONTACT_COLOUR
 
+# A page gives a new node the pose of a removed one of its name, so no name is used twice.
+_NUMBERS = count()
 UNSHADOWED = {"cast_shadow": False, "receive_shadow": False}
 
 
 class Nodes(dict[str, Any]):
     def __init__(self, client: viser.ClientHandle) -> None:
-        self._client = client
+        self._client, self._root = client, f"/world {next(_NUMBERS)}"
 
     def show(self, name: str, kind: str, visible: bool, style: dict[str, Any], **state: Any) -> None:
         """Add a node when it is first visible, and from then on send only its state."""
         if (node := self.get(name)) is None:
             if visible:
-                self[name] = getattr(self._client.scene, f"add_{kind}")(f"/world{name}", **style, **state)
+                path = self._root + f"/{name[1:].replace('/', ' ')} {next(_NUMBERS)}" * bool(name)
+                self[name] = getattr(self._client.scene, f"add_{kind}")(path, **style, **state)
             return
         node.visible = visible
         for key, value in state.items() if visible else ():

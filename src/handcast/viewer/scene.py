@@ -109,21 +109,24 @@ class Scene:
     def draw(self, shown: Shown) -> None:
         """After `now` the recording is the true future. A film takes the place of both, and of the picture."""
         recording, frame, last = self.recording, shown.frame, min(shown.frame, len(self.recording) - 1)
-        ahead = frame - self.now if self.forecast and frame <= self.loop[1] else 0
+        is_forecast = self.forecast is not None and self.now <= frame <= self.loop[1]
+        ahead = (frame - self.now) * is_forecast
         step = round(ahead * self.forecast.fps / recording.fps) - 1 if self.forecast else -1
-        film = self.film if shown.filmed and self.now <= frame <= self.loop[1] else None
+        film = self.film if shown.filmed and is_forecast else None
         colours = HAND_COLOURS if step < 0 else _TRUE_COLOURS
         self.nodes.show_hands("/recorded", recording, frame, (step < 0 or shown.truth) and not film, colours)
         if (surface := recording.object_at(last)) is not None:
             style = {"colors": (200, 200, 200), "point_size": 0.003, "precision": "float32"}
             self.nodes.show("/object", "point_cloud", not film, style, points=surface)
         if self.futures is not None:
-            self.futures.draw(step, shown.only, shown.apart, not film)
+            self.futures.draw(step, shown.only, shown.apart, is_forecast and not film)
         followed = (self.futures.samples[shown.only or 0], step) if self.futures and step >= 0 else (recording, frame)
         self._draw_robot(*followed, shown.aside * recording.T_world_camera[self.now, :3, 0])
         self._frame = self.now if film else last
         view, self._view = self._view, recording.T_world_camera[self._frame]
-        self._draw_marks(shown.point, not film)
+        # Samples that stand apart have left their place before the picture.
+        is_apart = is_forecast and not film and shown.apart > 0 and shown.only is None
+        self._draw_marks(shown.point, not (film or is_apart))
         lens = {"fov": vertical_angle(self.intrinsics, self._size[0]), "aspect": self._size[1] / self._size[0]}
         lens |= {"scale": 0.03, "thickness": 0.001}
         self.nodes.show(
@@ -135,6 +138,8 @@ class Scene:
         if film:
             made = min(film.observed_frames - 1 + round(ahead * film.motion.fps / recording.fps), len(film.video) - 1)
             self._draw_picture(film.video[made], film.intrinsics, film.video.size)
+        elif is_apart:
+            self.nodes.show("/picture", "image", False, {})
         elif recording.video is not None:
             self._draw_picture(self._picture(last), self.intrinsics, self._size)
 
