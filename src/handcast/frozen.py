@@ -28,25 +28,30 @@ class Words:
 
     def __init__(self, name: str, kind: str = "AutoTokenizer") -> None:
         def find() -> list[Any]:
-            own = pretrained(kind, name)
-            longest = min(
-                own.model_max_length, pretrained("AutoConfig", name).get_text_config().max_position_embeddings
-            )
-            return [own.backend_tokenizer.to_str(), longest, own.unk_token, own.unk_token_id, own.pad_token_id]
+            own, config = pretrained(kind, name), pretrained("AutoConfig", name).get_text_config()
+            described = own.backend_tokenizer.to_str() if hasattr(own, "backend_tokenizer") else None
+            longest = min(own.model_max_length, config.max_position_embeddings)
+            return [described, longest, own.unk_token, own.unk_token_id, own.pad_token_id]
 
         described, self.longest, self.unk_token, self.unk_token_id, self._pad = remembered(name, kind, find)
-        self._whole, self.cut = Tokenizer.from_str(described), Tokenizer.from_str(described)
-        for tokenizer in (self._whole, self.cut):
-            tokenizer.no_padding()
-        self._whole.no_truncation()
-        self.cut.enable_truncation(self.longest)
+        # A few tokenizers are written in Python, and have no description.
+        self._written = None if described else pretrained(kind, name)
+        if described:
+            self._whole, self.cut = Tokenizer.from_str(described), Tokenizer.from_str(described)
+            for tokenizer in (self._whole, self.cut):
+                tokenizer.no_padding()
+            self._whole.no_truncation()
+            self.cut.enable_truncation(self.longest)
 
-    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        return self._whole.encode(text, add_special_tokens=add_special_tokens).ids
+    def encode(self, text: str, add_special_tokens: bool = True, truncation: bool = False) -> list[int]:
+        if self._written is not None:
+            cut = {"truncation": True, "max_length": self.longest} if truncation else {}
+            return self._written.encode(text, add_special_tokens=add_special_tokens, **cut)
+        return (self.cut if truncation else self._whole).encode(text, add_special_tokens=add_special_tokens).ids
 
     def padded(self, texts: list[str], to_longest: bool = False) -> ndarray:
         """A row for each text, cut to fit the encoder."""
-        rows = [self.cut.encode(text).ids for text in texts]
+        rows = [self.encode(text, truncation=True) for text in texts]
         length = self.longest if to_longest else max(map(len, rows))
         return np.array([row + [self._pad or 0] * (length - len(row)) for row in rows], np.int64)
 
@@ -84,7 +89,6 @@ class Part:
                 return traced(self._network(), self._function, [example], any_length=self._any_length)
 
             key = encoder_key(self._name), code.co_qualname, Path(code.co_filename).read_bytes(), shape
-            self._graph = Graph(
-                f"{self._name} for {'pictures' if array.ndim == 4 else 'words'}", key, export, int8=False
-            )
+            what = f"{self._name} for {'pictures' if array.ndim == 4 else 'words'}"
+            self._graph = Graph(what, key, export, int8=False)
         return self._graph(array) if self._any_length else self._graph.by_row(array)

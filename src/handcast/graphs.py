@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from handcast.data.cache import cache_key
 from handcast.files import atomic, cache_folder
-from handcast.progress import note, tell_progress
+from handcast.progress import console, tell_progress
 
 if TYPE_CHECKING:
     import onnx
@@ -78,7 +78,7 @@ class Graph:
             if not folder.exists():
                 import onnx
 
-                note(message := f"making a fast graph of {self._what}, which is done once")
+                console.print(message := f"making a fast graph of {self._what}, which is done once")
                 tell_progress(message)
                 model = quantised(self._export()) if self._int8 else self._export()
                 with atomic(folder) as draft:

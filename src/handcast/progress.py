@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from multiprocessing import parent_process
+from types import SimpleNamespace
 from typing import Protocol, TypeVar
 
 from rich.console import Console
@@ -33,6 +34,17 @@ class Listener(Protocol):
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def notes_kept() -> Iterator[list[str]]:
+    """Yields a list, which gets this thread's notes too."""
+    notes: list[str] = []
+    before = listener.set(SimpleNamespace(note=notes.append, progress=lambda _: None))
+    try:
+        yield notes
+    finally:
+        listener.reset(before)
 
 
 def tell_progress(message: str) -> None:

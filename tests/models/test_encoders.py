@@ -147,3 +147,12 @@ def test_features_follow_the_files_in_an_encoders_folder(saved, dataset, tmp_pat
     words.write_text(words.read_text().replace('"mug"', '"beaker"'))
     assert not np.allclose(Features(config, 15).text(dataset[0], "pick mug"), before)
     assert 'cannot read "mug"' in Features(config, 15).unread("pick mug")[0]
+
+
+def test_a_tokenizer_that_is_written_in_python_reads_a_sentence(tmp_path):
+    config = hf.BertConfig(vocab_size=400, hidden_size=8, num_attention_heads=1, max_position_embeddings=9)
+    for part in (hf.BertModel(config), hf.ByT5Tokenizer()):
+        part.save_pretrained(tmp_path)
+    encode = TextEncoder(str(tmp_path))
+    assert encode.tokens("pick up the mug").tolist() == [*(3 + byte for byte in b"pick up "), 1]
+    assert not np.allclose(encode("pick"), encode("push"))

@@ -147,9 +147,10 @@ def test_browse_type_click_forecast_and_download(page, tiny_model, tmp_path):
 
 def test_a_forecast_starts_at_the_frame_on_show_outlives_a_reload_and_is_dismissed(page, tiny_model):
     episode = replace(full_episode(), confidence=np.full((50, 2), 0.8, np.float32))
-    with handcast.Viewer(episode, tiny_model, port=0, frame=30, first_frame=300) as viewer:
+    with handcast.Viewer(episode, tiny_model, port=0, frame=30, first_frame=300, remarks=["a doubt"]) as viewer:
         page.goto(viewer.url)
         expect(box(page, "On show")).to_contain_text("11.00 of 11.63 s. Hands: left 80% sure")
+        expect(box(page, "Status")).to_have_text("a doubt")
         places = [field(page, label).bounding_box() for label in ("Play", "Sample")]
         fill(page, "Sentence", "push the box")
         field(page, "Sentence").press("Enter")
@@ -301,6 +302,7 @@ def test_a_part_of_a_video_keeps_its_times_and_subtitles(cli, tmp_path, monkeypa
     cli("view", tmp_path / "a.mp4", "--at", 12)
     (episode,), options = served.call_args.args[0], served.call_args.kwargs
     assert (options["first_frame"], options["frame"], episode.spans) == (60, 300, ((9.5, 10.5, "pour"),))
+    assert "--fov" in options["remarks"][0]
 
 
 def gets_a_session(viewer, origin):

@@ -13,6 +13,7 @@ from handcast.data import Episode, Prediction
 from handcast.export.rig import upright
 from handcast.geometry import invert, project, transform_points, unproject
 from handcast.geometry.cameras import BLANK_SIZE, known_or_guessed, vertical_angle
+from handcast.hands.skeleton import SIDES
 from handcast.media.images import Picture, fit_within
 from handcast.media.overlay import CONTACT_COLOUR, DESTINATION_COLOUR, HAND_COLOURS
 from handcast.viewer.futures import Futures
@@ -142,6 +143,23 @@ class Scene:
             self.nodes.show("/picture", "image", False, {})
         elif recording.video is not None:
             self._draw_picture(self._picture(last), self.intrinsics, self._size)
+
+    def describe(self, frame: int, first_frame: int) -> list[str]:
+        """The time, the caption and the tracker's confidence."""
+        recording, last = self.recording, min(frame, len(self.recording) - 1)
+        name = f"{recording.name or 'The episode'} ({recording.source})"
+        if self.forecast is not None and self.now <= frame <= self.loop[1]:
+            ahead, whole = ((at - self.now) / recording.fps for at in (frame, self.loop[1]))
+            times = f"{ahead:.2f} of {whole:.2f} s after frame {first_frame + self.now}"
+            return [f"Forecast: {times}", self.forecast.observed.text, name]
+        at, end = ((first_frame + at) / recording.fps for at in (last, len(recording) - 1))
+        sureness = recording.confidence
+        hands = (
+            f"{side} "
+            + ("not seen" if not valid else "seen" if sureness is None else f"{sureness[last, number]:.0%} sure")
+            for number, (side, valid) in enumerate(zip(SIDES, recording.valid[last], strict=True))
+        )
+        return [f"{at:.2f} of {end:.2f} s. " * (end > 0) + f"Hands: {', '.join(hands)}", recording.text_at(last), name]
 
     def _angle(self) -> float:
         """The vertical field of view that holds the whole picture."""

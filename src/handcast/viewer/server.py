@@ -46,6 +46,7 @@ class Viewer:
         port: If it is taken, the next free one is used.
         frame: Where the timeline starts.
         first_frame: The number of an episode's first frame, if it is a part of a longer video.
+        remarks: What a new page's status says.
         track: From a photo or a clip that is dropped on a page, and its field of view or None, to an episode.
         robot: A URDF file, "gripper" or a `Retargeter`, to show beside the hand.
     """
@@ -59,6 +60,7 @@ class Viewer:
         port: int = 8080,
         frame: int = 0,
         first_frame: int = 0,
+        remarks: Sequence[str] = (),
         track: Callable[[Path, float | None], Episode] = track_dropped,
         robot: Retargeter | PathLike | None = None,
     ) -> None:
@@ -69,7 +71,7 @@ class Viewer:
             raise HandcastError(f"port is {port}; give 1024 to 64000, or 0 for any")
         shown = None if robot is None else RobotModel(robot if isinstance(robot, Retargeter) else Retargeter(robot))
         models, self._scratch = Models(model, world_model), TemporaryDirectory(ignore_cleanup_errors=True)
-        self._served = Served(episodes, frame, first_frame, models, shown, track, Path(self._scratch.name))
+        self._served = Served(episodes, frame, first_frame, remarks, models, shown, track, Path(self._scratch.name))
         # One for each open page; and those and the last few closed ones, by their pages' names.
         self.sessions: dict[int, Session] = {}
         self._named: dict[str, Session] = {}

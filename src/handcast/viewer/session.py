@@ -20,7 +20,6 @@ from handcast.export import export_to
 from handcast.export.generation import write_generation
 from handcast.geometry import transform_points, unproject
 from handcast.grounding import depth
-from handcast.hands.skeleton import SIDES
 from handcast.media.footage import FOOTAGE_SUFFIXES
 from handcast.viewer.controls import ALL, Controls
 from handcast.viewer.robot import RobotModel
@@ -34,6 +33,7 @@ class Served(NamedTuple):
     episodes: Sequence[Episode]
     frame: int
     first_frame: int
+    remarks: Sequence[str]
     models: Models
     robot: RobotModel | None
     # From a file that was dropped and its field of view; and the folder for such files.
@@ -64,6 +64,7 @@ class Session:
             self._open(self._episodes[0], served.frame, served.first_frame)
             if given is not None:
                 self._set_forecast(given, 0)
+            self._said[0].extend(served.remarks)
         else:
             self._resume(before)
 
@@ -71,7 +72,7 @@ class Session:
         ui.forecast.on_click(lambda _: ui.form.submit())
         ui.dismiss.on_click(self._act(self._dismiss))
         ui.open.on_upload(self._act(self._dropped))
-        ui.clear.on_click(self._act(lambda: setattr(self, "_ray", None)))
+        ui.clear.on_click(self._act(self._clear_point))
         ui.looks.on_click(self._act(lambda: self.scene.look(ui.looks.value == "Camera", ui.apart.value)))
         ui.apart.on_update(self._act(lambda: self.scene.look(False, ui.apart.value), by_user=True))
         for control in (ui.filmed, ui.only):
@@ -183,12 +184,12 @@ class Session:
             self._seek(start)
             self._ray = unproject(self.scene.intrinsics, pixel), recording.T_world_camera[frame]
             self.ui.depth.value = round(depth.Scene(recording[: frame + 1]).place(pixel).depth, 2)
-            self._said = (
-                ["The point is at pixel {}, {}. Options has its depth.".format(*np.rint(pixel).astype(int))],
-                False,
-            )
+            self._said = [f"The point is at pixel {pixel[0]:.0f}, {pixel[1]:.0f}. Options has its depth."], False
 
         self._act(aim)(None)
+
+    def _clear_point(self) -> None:
+        self._ray, self._said = None, ([], False)
 
     def _forecast(self) -> None:
         now, models, options = self._start_frame, self._served.models, self.ui.options() | {"point": self.point}
@@ -292,7 +293,7 @@ class Session:
         shown = Shown(self._frame, only, ui.truth.value, ui.apart.value, ui.aside.value, ui.filmed.value, point)
         if (state := (shown, self.scene.film)) != self._drawn:
             self._drawn = state
-            ui.moment.show(_moment(self.scene, shown.frame, self._first))
+            ui.moment.show(self.scene.describe(shown.frame, self._first))
             with self._client.atomic():
                 self.scene.draw(shown)
 
@@ -310,20 +311,3 @@ class Session:
         # The sentence follows the captions until the user writes another.
         if ui.sentence.value == self._caption:
             ui.sentence.value = self._caption = scene.recording.text_at(self._start_frame)
-
-
-def _moment(scene: Scene, frame: int, first_frame: int) -> list[str]:
-    """The time, the caption and the tracker's confidence."""
-    recording, last = scene.recording, min(frame, len(scene.recording) - 1)
-    name = f"{recording.name or 'The episode'} ({recording.source})"
-    if scene.forecast is not None and scene.now <= frame <= scene.loop[1]:
-        ahead, whole = ((at - scene.now) / recording.fps for at in (frame, scene.loop[1]))
-        times = f"{ahead:.2f} of {whole:.2f} s after frame {first_frame + scene.now}"
-        return [f"Forecast: {times}", scene.forecast.observed.text, name]
-    at, end = ((first_frame + at) / recording.fps for at in (last, len(recording) - 1))
-    sureness = recording.confidence
-    hands = (
-        f"{side} " + ("not seen" if not valid else "seen" if sureness is None else f"{sureness[last, number]:.0%} sure")
-        for number, (side, valid) in enumerate(zip(SIDES, recording.valid[last], strict=True))
-    )
-    return [f"{at:.2f} of {end:.2f} s. " * (end > 0) + f"Hands: {', '.join(hands)}", recording.text_at(last), name]

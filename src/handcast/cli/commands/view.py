@@ -8,7 +8,7 @@ from tyro.conf import Positional, arg
 
 from handcast.cli.options import CalibrationFile, Crop, FieldOfView, HandLength, Networks, Palm, Tips, TrackerName
 from handcast.errors import HandcastError
-from handcast.progress import note
+from handcast.progress import note, notes_kept
 
 
 def main(
@@ -53,16 +53,17 @@ def main(
         raise HandcastError("--hand, --palm and --tips are for a robot; give --robot")
     retargeter = None if robot is None else Retargeter(robot, hand, palm=palm, tips=tips)
     episodes, frame, first = cast(Sequence[Episode], [Episode.without_hands()]), 0, 0
-    if path is not None:
-        episodes, frame, _ = open_inputs(path, at, TRACKED, fov, calibration, crop, hand_length, tracker, networks)
-    if path is not None and path.suffix.lower() in FOOTAGE_SUFFIXES and len(episodes[0]) > 1:
-        first = max(0, round(at * FPS) - frame)
-        episodes = [with_subtitles(episodes[0], subtitles_of(path), first / FPS)]
-        if len(episodes[0]) == frame + 1 + TRACKED:
-            note(f"{path}: only the 30 s after --at are shown")
+    with notes_kept() as remarks:
+        if path is not None:
+            episodes, frame, _ = open_inputs(path, at, TRACKED, fov, calibration, crop, hand_length, tracker, networks)
+        if path is not None and path.suffix.lower() in FOOTAGE_SUFFIXES and len(episodes[0]) > 1:
+            first = max(0, round(at * FPS) - frame)
+            episodes = [with_subtitles(episodes[0], subtitles_of(path), first / FPS)]
+            if len(episodes[0]) == frame + 1 + TRACKED:
+                note(f"{path}: only the 30 s after --at are shown")
     tracking = partial(track_dropped, hand_length=hand_length, tracker=tracker, networks=networks)
     options: dict[str, Any] = {"port": port, "frame": frame, "first_frame": first, "robot": retargeter}
-    with Viewer(episodes, model, world_model=world_model, track=tracking, **options) as viewer:
+    with Viewer(episodes, model, world_model=world_model, track=tracking, remarks=remarks, **options) as viewer:
         print(viewer.url, flush=True)
         note("open that address in a browser; Ctrl+C stops")
         while True:
