@@ -30,7 +30,8 @@ def run_download(what: str, arguments: Sequence[str], scratch: Path, measure: Ca
             stdin=subprocess.PIPE,
             stdout=out,
             stderr=err,
-            env=os.environ | {"TMPDIR": str(scratch)},
+            # The limit is ours. Some set the hub client's to years, which overflows a socket's.
+            env=os.environ | {"TMPDIR": str(scratch), "HF_HUB_ETAG_TIMEOUT": "86400"},
         )
         with process:
             try:
