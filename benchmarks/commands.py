@@ -26,8 +26,9 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             folder, episode = Path(scratch), arguments.episode.resolve()
             for number in range(20 * n):
-                for suffix in (".hdf5", ".mp4"):
-                    (folder / f"{number}{suffix}").symlink_to(episode.with_suffix(suffix))
+                # Links to one file would be imported once.
+                shutil.copy(episode, folder / f"{number}.hdf5")
+                (folder / f"{number}.mp4").symlink_to(episode.with_suffix(".mp4"))
             write_video(folder / "clip.mp4", list(VideoFile.open(arguments.video)[:60]) * n, 30)
             shutil.copy(arguments.video, folder / "short.mp4")
             commands = {
@@ -37,7 +38,7 @@ if __name__ == "__main__":
                 "curate them": "curate imported --cut pauses --out curated",
                 "retarget them": f"retarget imported --robot {shlex.quote(str(arguments.robot.resolve()))} --out r.npz",
                 f"track, {2 * n} s": "track clip.mp4 --fov 98 --out tracked",
-                f"simulate, {11 * n} episodes": f"simulate --episodes {11 * n} --out simulated",
+                f"simulate, {11 * n} episodes": f"simulate --episodes {11 * n} --seed 5 --out simulated",
                 f"train, {20 * n} steps": f"train motion-tiny --data simulated --out run --steps {20 * n}",
                 "evaluate motion-small on them": "evaluate motion-small --data simulated",
                 f"predict from a video, {30 * n} frames": f"predict short.mp4 wave --out p --horizon {30 * n}",
