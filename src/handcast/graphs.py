@@ -83,7 +83,8 @@ class Graph:
                 model = quantised(self._export()) if self._int8 else self._export()
                 with atomic(folder) as draft:
                     draft.mkdir()
-                    onnx.save(model, draft / "graph.onnx", save_as_external_data=True, location="weights")
+                    # onnx refuses a name that the working folder has.
+                    onnx.save(model, draft / "graph.onnx", save_as_external_data=True, location=f"{self._key}.data")
         return folder / "graph.onnx"
 
 
