@@ -24,13 +24,15 @@ _SIDE = 800
 
 
 class _Network:
+    # The class that loads it, and whether its text may have any length.
     kind: str
+    any_length: bool
 
     def __init__(self, name: str, device: str | None, plain: bool) -> None:
         self.name, self.device = name, device or ("cuda" if torch.cuda.is_available() else "cpu")
         plain = plain or self.device != "cpu"
         self._see = Part(name, self._loaded, self._seen, plain)
-        self._read = Part(name, self._loaded, self._meant, plain, any_length=self.kind != "AutoModel")
+        self._read = Part(name, self._loaded, self._meant, plain, self.any_length)
         self._text = lru_cache(256)(self._embed)
 
     def _seen(self, squares: UInt8[Tensor, "n side side 3"]) -> tuple[Tensor, ...]:
@@ -43,8 +45,8 @@ class _Network:
         raise NotImplementedError
 
     def _loaded(self) -> Any:
-        """With all else that a trace of it will need."""
-        return self._model if self._statistics else None
+        _ = self._statistics  # A trace could not load them.
+        return self._model
 
     @cached_property
     def _model(self) -> Any:
@@ -62,7 +64,7 @@ class _Network:
 class Proposer(_Network):
     """An open-vocabulary detector of transformers: OWL-ViT, OWLv2 or Grounding DINO."""
 
-    kind = "AutoModelForZeroShotObjectDetection"
+    kind, any_length = "AutoModelForZeroShotObjectDetection", True
 
     def look(self, pictures: Sequence[Picture]) -> Callable[[str], list[Proposals]]:
         """An OWL model reads each picture once, for any number of names."""
@@ -119,7 +121,7 @@ class Proposer(_Network):
 class Verifier(_Network):
     """A SigLIP model, whose scores are log-odds that need no rival captions."""
 
-    kind = "AutoModel"
+    kind, any_length = "AutoModel", False
 
     def look(self, crops: Sequence[Picture]) -> Float[ndarray, "n width"]:
         return self._see(np.stack([resize(crop, (self._side, self._side)) for crop in crops]))[0]
