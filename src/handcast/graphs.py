@@ -5,7 +5,6 @@ A graph does not need the library that defined its network, which is slow to imp
 
 import logging
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -32,7 +31,7 @@ onnxruntime.disable_telemetry_events()
 
 # Products with fewer weights stay in float32.
 _SMALLEST = 128 * 128
-_CPU = ["CPUExecutionProvider"]
+_CPU, _CONTRIBUTED = ["CPUExecutionProvider"], "com.microsoft"
 # The exporter's own optimiser takes longer than all the rest, and ONNX Runtime's does as well.
 _EXPORT: dict[str, Any] = {"opset_version": 21, "optimize": False, "verbose": False}
 
@@ -49,9 +48,10 @@ class Graph:
         """On as many threads as torch has."""
         return _run(self._session(torch.get_num_threads()), arrays)
 
-    def by_row(self, *arrays: ndarray) -> list[ndarray]:
-        """Each row alone, since int8 activations share one scale and a result must not depend on its batch."""
-        rows, threads = [[x[row : row + 1] for x in arrays] for row in range(len(arrays[0]))], torch.get_num_threads()
+    def by_row(self, *arrays: ndarray, at_once: int = 1) -> list[ndarray]:
+        """For a graph that takes so many rows. Its runs share the threads."""
+        rows = [[x[row : row + at_once] for x in arrays] for row in range(0, len(arrays[0]), at_once)]
+        threads = torch.get_num_threads()
         if len(rows) == 1 or len(rows) < threads:
             outputs = [self(*row) for row in rows]
         else:
@@ -125,49 +125,49 @@ def traced(
 
 
 def quantised(model: "onnx.ModelProto") -> "onnx.ModelProto":
-    """With its large products in int8. ONNX Runtime's own quantiser does the same, and takes ten times as long."""
+    """With its large products in int8.
+
+    Each input vector has a scale of its own, so that a result does not depend on its batch. ONNX Runtime's own
+    quantiser gives a whole tensor one.
+    """
     from onnx import helper, numpy_helper
 
-    weights, made = {tensor.name: tensor for tensor in model.graph.initializer}, []
+    arrays: dict[str, Any] = {"~last": np.array([-1]), "~tiny": np.float32(1e-12)}
+    arrays |= {"~step": np.float32(1 / 127), "~zero": np.uint8(128)}
+    weights, nodes, rounded = {tensor.name: tensor for tensor in model.graph.initializer}, [], set()
+
+    def add(kind: str, inputs: list[str], output: str, domain: str | None = None) -> str:
+        nodes.append(helper.make_node(kind, inputs, [output], domain=domain))
+        return output
+
     for node in model.graph.node:
         settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         is_plain = settings.get("alpha", 1) == settings.get("beta", 1) == 1 and not settings.get("transA")
         tensor = weights.get(node.input[1]) if node.op_type in ("MatMul", "Gemm") and is_plain else None
         if tensor is None or len(tensor.dims) != 2 or np.prod(tensor.dims) < _SMALLEST:
+            nodes.append(node)
             continue
-        weight, name = numpy_helper.to_array(tensor), f"{node.output[0]} weight"
+        (x, _, *bias), y, weight = node.input, node.output[0], numpy_helper.to_array(tensor)
+        if x not in rounded:
+            rounded.add(x)
+            largest = add("ReduceMax", [add("Abs", [x], f"{x}~sizes"), "~last"], f"{x}~largest")
+            shares = add("Div", [x, add("Max", [largest, "~tiny"], f"{x}~scale")], f"{x}~shares")
+            add("QuantizeLinear", [shares, "~step", "~zero"], f"{x}~rounded")
         weight = weight.T if settings.get("transB") else weight
         # Weights take 7 bits: processors without VNNI add pairs of products in 16, which 8 would overflow.
-        scale = np.abs(weight).max(0).clip(1e-12) / np.float32(64)
-        made += [numpy_helper.from_array(np.rint(weight / scale).astype(np.int8), name)]
-        made += [numpy_helper.from_array(scale, f"{name} scale")]
-        inputs = [node.input[0], name, f"{name} scale", "", *node.input[2:]]
-        node.CopyFrom(helper.make_node("DynamicQuantizeMatMul", inputs, node.output, domain="com.microsoft"))
-    used = {name for node in model.graph.node for name in node.input} | {out.name for out in model.graph.output}
-    kept = [tensor for tensor in weights.values() if tensor.name in used]
-    graph = helper.make_graph(
-        _with_biases(model.graph, weights), "int8", model.graph.input, model.graph.output, kept + made
-    )
-    return helper.make_model(
-        graph, ir_version=model.ir_version, opset_imports=[*model.opset_import, helper.make_opsetid("com.microsoft", 1)]
-    )
-
-
-def _with_biases(graph: "onnx.GraphProto", weights: dict[str, Any]) -> list["onnx.NodeProto"]:
-    """Its nodes, with each int8 product adding the bias that follows it."""
-    uses = Counter(name for node in graph.node for name in node.input) + Counter(out.name for out in graph.output)
-    products = {node.output[0]: node for node in graph.node if node.op_type == "DynamicQuantizeMatMul"}
-    nodes = []
-    for node in graph.node:
-        first, *others = node.input or [""]
-        product = products.get(first) if node.op_type == "Add" and uses[first] == 1 else None
-        bias = weights.get(others[0]) if product and len(product.input) == 4 else None
-        if product and bias and len(bias.dims) == 1 and bias.dims[0] > 1:
-            product.input.append(bias.name)
-            product.output[0] = node.output[0]
-        else:
-            nodes.append(node)
-    return nodes
+        steps = np.abs(weight).max(0).clip(1e-12) / np.float32(64)
+        arrays |= {f"{y}~weight": np.rint(weight / steps).astype(np.int8), f"{y}~steps": steps}
+        inputs = [f"{x}~rounded", f"{y}~weight", "~step", f"{y}~steps", "~zero"]
+        product = add("MatMulIntegerToFloat", inputs, f"{y}~product", _CONTRIBUTED)
+        scaled = add("Mul", [product, f"{x}~scale"], f"{y}~scaled" if bias else y)
+        if bias:
+            add("Add", [scaled, *bias], y)
+    used = {name for node in nodes for name in node.input} | {out.name for out in model.graph.output}
+    tensors = [*weights.values(), *(numpy_helper.from_array(np.asarray(x), name) for name, x in arrays.items())]
+    kept = [tensor for tensor in tensors if tensor.name in used]
+    graph = helper.make_graph(nodes, "int8", model.graph.input, model.graph.output, kept)
+    sets = [*model.opset_import, helper.make_opsetid(_CONTRIBUTED, 1)]
+    return helper.make_model(graph, ir_version=model.ir_version, opset_imports=sets)
 
 
 def _folded(model: "onnx.ModelProto") -> "onnx.ModelProto":

@@ -41,6 +41,10 @@ def test_the_int8_graph_follows_the_network_whatever_the_batch(tiny_run, tiny_mo
 def test_the_published_decoder_has_an_int8_graph_and_other_refinements_go_around_it(published_run, monkeypatch):
     fast, exact = (handcast.load(published_run, "cpu", dtype=dtype) for dtype in (torch.int8, torch.float32))
     assert_allclose(*(model.predict(PASTS[0], samples=7).joints for model in (fast, exact)), atol=2e-3)
+    # So many samples run in batches, but for the last three.
+    many = fast.predict(PASTS[0], samples=16 * torch.get_num_threads() + 3).joints
+    assert_allclose(many[:7], fast.predict(PASTS[0], samples=7).joints, atol=1e-4)
+    assert_allclose(many, exact.predict(PASTS[0], samples=len(many)).joints, atol=2e-3)
     assert_array_equal(*(model.predict(PASTS[0], refine=True).joints for model in (fast, exact)))
 
 
